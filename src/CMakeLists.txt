@@ -1,0 +1,26 @@
+# One library for each folder. A folder may include only those that it links, so this is the map.
+
+function(spotweld_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS spotweld/${name}/*.cpp)
+  add_library(spotweld_${name} STATIC ${sources})
+  target_include_directories(spotweld_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  list(TRANSFORM ARGN PREPEND spotweld_)
+  target_link_libraries(spotweld_${name} PUBLIC fmt::fmt ${ARGN})
+endfunction()
+
+spotweld_folder(support)
+spotweld_folder(platform support)
+spotweld_folder(ir support)
+spotweld_folder(interpreter ir)
+spotweld_folder(ops ir)
+spotweld_folder(kernel ir platform)
+spotweld_folder(math kernel)
+spotweld_folder(passes kernel)
+spotweld_folder(cpu math)
+spotweld_folder(runtime ops passes interpreter)
+
+target_link_libraries(spotweld_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(spotweld_cpu PRIVATE spotweld_llvm)
+
+add_library(spotweld INTERFACE)
+target_link_libraries(spotweld INTERFACE spotweld_runtime spotweld_cpu)

@@ -1,0 +1,201 @@
+// The graph IR: pure primitives on tensors of concrete sizes, in topological order.
+//
+// Values have no layout and cannot be mutated. Memory appears only at the edges: Input nodes read
+// an argument as it was before the call, and results say where values go.
+#pragma once
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "spotweld/ir/fn.h"
+#include "spotweld/support/error.h"
+#include "spotweld/support/layout.h"
+
+namespace spotweld {
+
+using NodeId = int;
+
+/// A set of dimensions: bit d stands for dimension d.
+using DimSet = uint64_t;
+constexpr bool contains(DimSet set, size_t dim) { return ((set >> dim) & 1) != 0; }
+constexpr DimSet dim_set(size_t dim) { return DimSet{1} << dim; }
+
+namespace prim {
+
+/// Reads an argument's memory through any strides. One argument may be read through several.
+struct Input {
+  int argument;
+  Dims strides;
+  int64_t offset;
+  bool operator==(const Input&) const = default;
+};
+
+/// The same number everywhere.
+struct Constant {
+  Scalar value;
+  bool operator==(const Constant&) const = default;
+};
+
+/// 0, 1, 2, ... as a one-dimensional i64.
+struct Iota {
+  bool operator==(const Iota&) const = default;
+};
+
+/// Applies a function to operands of the node's own shape.
+struct Map {
+  Fn fn;
+  bool operator==(const Map&) const = default;
+};
+
+/// Combines the elements along `dims`, in any order. Those dimensions stay, with size 1.
+struct Reduce {
+  Fn combine;
+  DimSet dims;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// Element i is the operand's element j, with j[d] = starts[d] + sum over k of steps[d][k] * i[k].
+/// Covers permute, expand, slice, select, flip, diagonal and sliding windows.
+struct View {
+  Dims starts;
+  std::vector<Dims> steps;
+  bool operator==(const View&) const = default;
+};
+
+/// The same elements, in row-major order, under another shape.
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+/// Joins the operands along a dimension. Padding is a Concat with constants.
+struct Concat {
+  int dim;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Element i is source[p0[i], p1[i], ...]: the operands are the source, then one i64 position for
+/// each of its dimensions. A position out of range gives some value, and touches no foreign memory.
+struct Gather {
+  bool operator==(const Gather&) const = default;
+};
+
+/// Passes on its first operand, and fails the call if its second is false anywhere, even if nothing
+/// uses the node. The message is `before`, the offending element, `after`.
+struct Check {
+  ErrorKind kind;
+  std::string before;
+  std::string after;
+  bool operator==(const Check&) const = default;
+};
+
+}  // namespace prim
+
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce,
+                               prim::View, prim::Reshape, prim::Concat, prim::Gather, prim::Check>;
+
+struct Node {
+  Primitive primitive;
+  DType dtype;
+  Dims sizes;
+  std::vector<NodeId> operands = {};
+  int origin = -1;  ///< Which of the user's ops it came from: an index into Graph::origins().
+
+  template <typename P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <typename P>
+  bool is() const {
+    return std::holds_alternative<P>(primitive);
+  }
+  size_t rank() const { return sizes.size(); }
+  int64_t count() const { return element_count(sizes); }
+};
+
+/// A value that leaves the graph, and the strides under which it is stored.
+struct Result {
+  static constexpr int kFresh = -1;
+
+  NodeId node;
+  Dims strides;
+  int64_t offset = 0;
+  /// The argument whose memory is overwritten, or kFresh for the next output. Writes land after
+  /// every read, in order, and only if every check passed.
+  int argument = kFresh;
+};
+
+class Graph;
+
+/// A handle on a node, for building with ir/builder.h.
+class Value {
+ public:
+  Value() = default;
+  Value(Graph& graph, NodeId id) : graph_(&graph), id_(id) {}
+
+  Graph& graph() const { return *graph_; }
+  NodeId id() const { return id_; }
+  const Node& node() const;
+  DType dtype() const { return node().dtype; }
+  Dims sizes() const { return node().sizes; }  // A copy: adding a node moves the others.
+  int64_t size(size_t dim) const { return node().sizes.at(dim); }
+  size_t rank() const { return node().rank(); }
+  int64_t count() const { return node().count(); }
+
+  /// A 0-d constant of this value's dtype.
+  Value constant_like(Scalar number) const;
+  /// Broadcasts the operands and maps `fn` over them.
+  static Value apply(Fn fn, DType dtype, std::span<const Value> operands);
+
+ private:
+  Graph* graph_ = nullptr;
+  NodeId id_ = -1;
+};
+
+class Graph {
+ public:
+  /// Verifies the node and appends it, unless an equal one exists.
+  Value add(Node node);
+
+  /// The next argument, contiguous.
+  Value input(DType dtype, const Dims& sizes);
+  Value input(int argument, DType dtype, const Layout& layout);
+  Value constant(Scalar value, const Dims& sizes = {});
+  Value iota(int64_t size);
+
+  /// The next output: fresh memory, contiguous unless strides are given.
+  void output(Value value);
+  void output(Value value, const Dims& strides);
+  /// Overwrites part of an argument. No two elements of `layout` may share an address.
+  void write(int argument, const Layout& layout, Value value);
+  void add_result(Result result);
+
+  /// Names the user's op that the nodes added from now on come from.
+  void begin_origin(std::string op);
+  /// A graph with no nodes or results, but these origins and arguments: the start of a rewrite.
+  Graph empty_copy() const;
+
+  const Node& operator[](NodeId id) const { return nodes_[static_cast<size_t>(id)]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  const std::vector<Result>& results() const { return results_; }
+  const std::vector<std::string>& origins() const { return origins_; }
+  int argument_count() const { return argument_count_; }
+
+ private:
+  std::vector<Node> nodes_;
+  std::vector<Result> results_;
+  std::vector<std::string> origins_;
+  std::unordered_multimap<uint64_t, NodeId> by_hash_;
+  int argument_count_ = 0;
+};
+
+inline const Node& Value::node() const { return (*graph_)[id_]; }
+
+/// The addresses that one run of a graph uses, by argument number and by output number.
+struct Memory {
+  std::span<void* const> arguments;
+  std::span<void* const> outputs;
+};
+
+}  // namespace spotweld

@@ -1,0 +1,163 @@
+// The kernel IR: one iteration space, and pure expressions over its axes.
+//
+// A kernel says what is computed at each point, not in which order or by which thread. An
+// expression knows the axes it depends on, and that alone decides where it is evaluated. So a row's
+// maximum is a Reduce that does not depend on the column, and softmax is one expression.
+#pragma once
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "spotweld/ir/fn.h"
+#include "spotweld/kernel/index.h"
+
+namespace spotweld {
+
+using ExprId = int;
+using AxisId = int;
+using BufferId = int;
+constexpr ExprId kNoExpr = -1;
+
+/// Bit a stands for axis a.
+using AxisSet = uint64_t;
+constexpr int kMaxAxes = 64;
+constexpr AxisSet axis_set(AxisId axis) { return AxisSet{1} << axis; }
+constexpr bool has_axis(AxisSet set, AxisId axis) { return (set & axis_set(axis)) != 0; }
+constexpr bool is_subset(AxisSet part, AxisSet whole) { return (part & ~whole) == 0; }
+std::vector<AxisId> members(AxisSet set);
+
+/// A loop variable that counts from 0. No axis is empty.
+struct Axis {
+  int64_t extent;
+  /// Where it stops, if not always at `extent`: the last block of a split axis is shorter.
+  ExprId limit = kNoExpr;
+  ExprId variable = kNoExpr;
+};
+
+enum class ExprKind : uint8_t {
+  Constant,   ///< `value`
+  Parameter,  ///< Launch argument number `id`.
+  Axis,       ///< The variable of axis `id`.
+  Affine,     ///< `index`, as a number.
+  Apply,      ///< `fn` of the operands.
+  /// `fn` of the remaining operands by the platform's maths library where the first operand is
+  /// true, and the second operand elsewhere. Slow, and skipped if the first is false throughout.
+  Library,
+  InRange,  ///< 0 <= `index` < the operand, compared in the operand's dtype.
+  Load,     ///< Buffer `id` at `index`. With an operand: only where that is true, and else zero.
+  Reduce,   ///< The operand, combined by `fn` over the axes `bound`.
+  /// The operand, but computed ahead for all of the axes `bound`, and kept at `index` of the local
+  /// buffer `id`: a row in cache, a transposed tile, a table. On a GPU, shared memory.
+  Stage,
+};
+
+struct ExprNode {
+  ExprKind kind;
+  DType dtype;
+  std::vector<ExprId> operands = {};
+  Fn fn = Fn::Cast;
+  int id = 0;
+  Scalar value = {};
+  Index index = {};  ///< Its atoms are i64 expressions.
+  AxisSet bound = 0;
+
+  AxisSet axes = 0;  ///< Derived: the axes on which the value depends.
+  int depth = 0;     ///< Derived: the longest chain of Reduce and Stage that it waits for.
+
+  /// Calls `visit` on the operands and on the atoms of the index.
+  template <typename Visit>
+  void for_each_input(Visit visit) const {
+    for (const ExprId operand : operands) visit(operand);
+    for (const Index::Term& term : index.terms()) visit(term.atom);
+  }
+
+  bool operator==(const ExprNode&) const = default;
+};
+
+/// What a kernel does at each point of `axes`.
+struct Effect {
+  enum class Kind : uint8_t {
+    Store,  ///< Writes `value` to buffer `id` at `index`.
+    Check,  ///< Reports `value` as failure `id` of the graph if `ok` is false.
+  };
+
+  Kind kind;
+  int id;
+  AxisSet axes;
+  ExprId value;
+  Index index = {};
+  ExprId ok = kNoExpr;
+
+  template <typename Visit>
+  void for_each_input(Visit visit) const {
+    visit(value);
+    if (ok != kNoExpr) visit(ok);
+    for (const Index::Term& term : index.terms()) visit(term.atom);
+  }
+};
+
+class Kernel;
+
+/// A handle on an expression, for building with ir/arithmetic.h.
+class Expr {
+ public:
+  Expr() = default;
+  Expr(Kernel& kernel, ExprId id) : kernel_(&kernel), id_(id) {}
+
+  Kernel& kernel() const { return *kernel_; }
+  ExprId id() const { return id_; }
+  DType dtype() const;
+
+  Expr constant_like(Scalar number) const;
+  static Expr apply(Fn fn, DType dtype, std::span<const Expr> operands);
+
+ private:
+  Kernel* kernel_ = nullptr;
+  ExprId id_ = kNoExpr;
+};
+
+class Kernel {
+ public:
+  /// Appends the expression, unless it folds or an equal one exists. Inputs precede their users.
+  Expr add(ExprNode node);
+
+  AxisId add_axis(int64_t extent, ExprId limit = kNoExpr);
+  /// The variable of an axis, as an index.
+  Index along(AxisId id) const { return Index::of(axis(id).variable); }
+
+  Expr constant(Scalar value);
+  Expr parameter(int number, DType dtype);
+  Expr affine(const Index& index);
+  Expr in_range(const Index& index, int64_t size);
+  Expr load(BufferId buffer, DType dtype, const Index& index, ExprId mask = kNoExpr);
+  Expr reduce(Fn combine, Expr value, AxisSet over);
+  Expr library(Fn fn, Expr where, Expr elsewhere, std::span<const Expr> operands);
+
+  /// An i64 expression as an index, keeping what is affine in it.
+  Index index_of(ExprId id) const;
+  Range range_of(const Index& index) const;
+  AxisSet axes_of(const Index& index) const;
+  /// The number of points in these axes.
+  int64_t volume(AxisSet set) const;
+
+  const ExprNode& operator[](ExprId id) const { return nodes_[static_cast<size_t>(id)]; }
+  ExprId size() const { return static_cast<ExprId>(nodes_.size()); }
+  const Axis& axis(AxisId id) const { return axes_[static_cast<size_t>(id)]; }
+  AxisId axis_count() const { return static_cast<AxisId>(axes_.size()); }
+
+  std::vector<Effect> effects;
+
+ private:
+  std::optional<Expr> fold(const ExprNode& node);
+
+  std::vector<ExprNode> nodes_;
+  std::vector<Axis> axes_;
+  std::unordered_multimap<uint64_t, ExprId> by_hash_;
+};
+
+inline DType Expr::dtype() const { return (*kernel_)[id_].dtype; }
+
+}  // namespace spotweld

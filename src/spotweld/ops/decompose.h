@@ -1,0 +1,55 @@
+#pragma once
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "spotweld/ir/graph.h"
+#include "spotweld/ops/program.h"
+#include "spotweld/support/options.h"
+
+namespace spotweld {
+
+struct TensorSpec {
+  DType dtype;
+  Layout layout;
+  /// The argument from whose address `layout.offset` counts. That is the tensor's own number, with
+  /// offset 0, unless the program writes to memory that several arguments share: then all of them
+  /// name the one with the lowest address.
+  int base;
+};
+
+/// What is known of one argument when a program is planned.
+using ArgumentSpec = std::variant<TensorSpec, Scalar>;
+
+/// What the host hands back for one result of a program.
+struct Returned {
+  enum class From : uint8_t { Argument, Output };
+
+  From from;
+  int index;
+  /// Absent for that very tensor. Otherwise a view of it; the offset counts from its first element.
+  std::optional<Layout> view;
+};
+
+struct Decomposed {
+  Graph graph;
+  std::vector<Returned> returned;
+  std::vector<int> written;  ///< The arguments that were mutated: the host bumps their versions.
+};
+
+/// Turns ATen calls into primitives for one signature, with eager's dtypes, strides and aliasing.
+/// Views become index maps and mutation becomes new values, so the graph is pure.
+///
+/// Throws what eager would for bad input, and Unsupported for what is left to the host.
+Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
+                     const Options& options);
+
+/// Whether the op table has this name and overload.
+bool is_known_op(std::string_view op);
+
+/// Whether any call may write to a tensor. Only then does overlap between arguments matter.
+bool may_mutate(const Program& program);
+
+}  // namespace spotweld

@@ -1,0 +1,41 @@
+// A straight line of ATen calls with no sizes or dtypes: what every front end hands to the core.
+#pragma once
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "spotweld/support/scalar.h"
+
+namespace spotweld {
+
+/// Names a value of a program: first its arguments, then the tensors that each call returns.
+struct Ref {
+  int id;
+};
+
+enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
+
+/// One argument of a call. None also stands for a device or layout that the front end has vetted.
+struct Operand {
+  using None = std::monostate;
+  using List = std::vector<Operand>;
+
+  std::variant<None, Ref, Scalar, std::string, DType, MemoryFormat, List> value;
+};
+
+struct Call {
+  std::string op;                 ///< Name and overload, without "aten::": "add.Tensor", "relu_".
+  std::vector<Operand> operands;  ///< All of the schema's, in its order, with defaults filled in.
+  int result_count = 1;           ///< Returned tuples and lists are flattened.
+  std::string location = {};      ///< "model.py:41", for errors.
+};
+
+struct Program {
+  int argument_count = 0;  ///< Tensors and numbers. A number may stand wherever a Scalar may.
+  std::vector<Call> calls;
+  std::vector<Ref> results;
+  DType default_dtype = DType::F32;  ///< What integers become in a division or a sine.
+};
+
+}  // namespace spotweld

@@ -1,0 +1,10 @@
+#include "spotweld/runtime/stats.h"
+
+namespace spotweld {
+
+Stats& stats() {
+  static Stats counters;
+  return counters;
+}
+
+}  // namespace spotweld

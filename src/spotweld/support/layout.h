@@ -1,0 +1,36 @@
+#pragma once
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace spotweld {
+
+using Dims = std::vector<int64_t>;
+
+int64_t element_count(const Dims& sizes);
+Dims contiguous_strides(const Dims& sizes);
+
+/// Strides with no gaps that keep the dimensions in the order that `like` has them.
+Dims dense_strides_like(const Dims& sizes, const Dims& like);
+
+/// "[8, 128]"
+std::string to_string(const Dims& dims);
+
+/// Where a tensor's elements lie, counted in elements from a base address. No stride is negative.
+struct Layout {
+  Dims sizes;
+  Dims strides;
+  int64_t offset = 0;
+
+  static Layout contiguous(const Dims& sizes) { return {sizes, contiguous_strides(sizes)}; }
+
+  /// The distance from the first element to one past the last; 0 if there are none.
+  int64_t span() const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+}  // namespace spotweld

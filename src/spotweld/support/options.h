@@ -1,0 +1,15 @@
+#pragma once
+
+namespace spotweld {
+
+/// The switches that change what the core generates.
+struct Options {
+  /// Keep float32 between ops on 16-bit floats, where eager rounds after each.
+  bool keep_float32 = false;
+  /// Let results that read the same tensor share a kernel.
+  bool fuse_siblings = true;
+  /// Run the reference interpreter in place of generated code: slow, for finding faults.
+  bool interpret = false;
+};
+
+}  // namespace spotweld
