@@ -72,16 +72,14 @@ requires AnySymbolic<A, B> T select(T condition, A if_true, B if_false) {
   return call(Fn::Select, condition, detail::lift(like, if_true), detail::lift(like, if_false));
 }
 
-#define SPOTWELD_FUNCTION(name, fn)                         \
-  template <typename... Ts>                                 \
-  requires AnySymbolic<Ts...> auto name(Ts... operands) {   \
-    return call(Fn::fn, operands...);                       \
-  }
-#define SPOTWELD_OPERATOR(name, fn, left, right)            \
-  template <typename A, typename B>                         \
-  requires AnySymbolic<A, B> auto name(A a, B b) {          \
-    return call(Fn::fn, left, right);                       \
-  }
+#define SPOTWELD_FUNCTION(name, fn) \
+  template <typename... Ts>         \
+  requires AnySymbolic<Ts...>       \
+  auto name(Ts... operands) { return call(Fn::fn, operands...); }
+#define SPOTWELD_OPERATOR(name, fn, left, right) \
+  template <typename A, typename B>              \
+  requires AnySymbolic<A, B>                     \
+  auto name(A a, B b) { return call(Fn::fn, left, right); }
 
 SPOTWELD_OPERATOR(operator+, Add, a, b)
 SPOTWELD_OPERATOR(operator-, Sub, a, b)

@@ -87,6 +87,10 @@ struct Check {
   ErrorKind kind;
   std::string before;
   std::string after;
+
+  [[noreturn]] void raise(Scalar element) const {
+    fail(kind, "{}{}{}", before, to_string(element), after);
+  }
   bool operator==(const Check&) const = default;
 };
 
@@ -173,6 +177,7 @@ class Graph {
 
   /// Names the user's op that the nodes added from now on come from.
   void begin_origin(std::string op);
+  void resume_origin(int origin) { current_origin_ = origin; }
   /// A graph with no nodes or results, but these origins and arguments: the start of a rewrite.
   Graph empty_copy() const;
 
@@ -188,6 +193,7 @@ class Graph {
   std::vector<std::string> origins_;
   std::unordered_multimap<uint64_t, NodeId> by_hash_;
   int argument_count_ = 0;
+  int current_origin_ = -1;
 };
 
 inline const Node& Value::node() const { return (*graph_)[id_]; }

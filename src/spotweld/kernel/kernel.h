@@ -140,8 +140,8 @@ class Kernel {
   Index index_of(ExprId id) const;
   Range range_of(const Index& index) const;
   AxisSet axes_of(const Index& index) const;
-  /// The number of points in these axes.
-  int64_t volume(AxisSet set) const;
+  /// The number of points in these axes. Unrelated axes together can overflow an integer.
+  double volume(AxisSet set) const;
 
   const ExprNode& operator[](ExprId id) const { return nodes_[static_cast<size_t>(id)]; }
   ExprId size() const { return static_cast<ExprId>(nodes_.size()); }

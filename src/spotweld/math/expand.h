@@ -5,7 +5,8 @@
 
 namespace spotweld {
 
-/// A transcendental function of f32 or f64 operands, in plain arithmetic that any target vectorises.
+/// A transcendental function of f32 or f64 operands, in plain arithmetic that any target
+/// vectorises.
 Expr expand_transcendental(Fn fn, std::span<const Expr> operands);
 
 }  // namespace spotweld

@@ -27,8 +27,8 @@ struct Plan {
   std::vector<int> written;
 };
 
-/// A program that runs on any arguments, and the first level of the cache: it keeps a bounded number
-/// of plans, each for an exact signature. Thread-safe.
+/// A program that runs on any arguments, and the first level of the cache: it keeps a bounded
+/// number of plans, each for an exact signature. Thread-safe.
 class Region {
  public:
   Region(Program program, Target& target, const Options& options = {});

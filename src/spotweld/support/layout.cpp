@@ -23,7 +23,8 @@ Dims contiguous_strides(const Dims& sizes) {
 Dims dense_strides_like(const Dims& sizes, const Dims& like) {
   std::vector<size_t> order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return like[a] < like[b]; });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return like[a] < like[b]; });
   Dims strides(sizes.size());
   int64_t stride = 1;
   for (const size_t d : order) {
@@ -39,8 +40,8 @@ std::string to_string(const Dims& dims) {
   return text + "]";
 }
 
-int64_t Layout::span() const {
-  if (element_count(sizes) == 0) return 0;
+int64_t span_of(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
+  if (std::ranges::find(sizes, 0) != sizes.end()) return 0;
   int64_t last = 0;
   for (size_t d = 0; d < sizes.size(); ++d) last += (sizes[d] - 1) * strides[d];
   return last + 1;

@@ -1,5 +1,6 @@
 #pragma once
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,9 @@ Dims contiguous_strides(const Dims& sizes);
 /// Strides with no gaps that keep the dimensions in the order that `like` has them.
 Dims dense_strides_like(const Dims& sizes, const Dims& like);
 
+/// The distance from a tensor's first element to one past its last; 0 if it has none.
+int64_t span_of(std::span<const int64_t> sizes, std::span<const int64_t> strides);
+
 /// "[8, 128]"
 std::string to_string(const Dims& dims);
 
@@ -24,8 +28,7 @@ struct Layout {
 
   static Layout contiguous(const Dims& sizes) { return {sizes, contiguous_strides(sizes)}; }
 
-  /// The distance from the first element to one past the last; 0 if there are none.
-  int64_t span() const;
+  int64_t span() const { return span_of(sizes, strides); }
 
   bool operator==(const Layout&) const = default;
 };

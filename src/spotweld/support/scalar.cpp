@@ -34,7 +34,8 @@ uint16_t to_half_bits(float value) {
 double from_half_bits(uint16_t bits) {
   const int exponent = (bits >> 10) & 31;
   const int fraction = bits & 1023;
-  double size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  double size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
   if (exponent == 31) size = fraction == 0 ? kInfinity : std::nan("");
   return (bits & 0x8000) != 0 ? -size : size;
 }
@@ -92,7 +93,8 @@ Scalar Scalar::to(DType dtype) const {
     const bool through_int32 = is_float(dtype_) && dtype != DType::I64 && dtype != DType::U8;
     return {dtype, wrap(through_int32 ? truncate<int32_t>(as_double()) : as_int(), dtype)};
   }
-  const float single = is_float(dtype_) ? static_cast<float>(as_double()) : static_cast<float>(bits_);
+  const float single =
+      is_float(dtype_) ? static_cast<float>(as_double()) : static_cast<float>(bits_);
   double value = as_double();
   if (dtype == DType::F32) value = single;
   if (dtype == DType::BF16) value = from_bfloat_bits(to_bfloat_bits(single));

@@ -1,0 +1,166 @@
+#include "spotweld/interpreter/interpreter.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+
+namespace spotweld {
+namespace {
+
+/// A tensor's elements in row-major order.
+using Elements = std::vector<Scalar>;
+
+int64_t dot(const Dims& a, const Dims& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), int64_t{0});
+}
+
+/// Calls `visit` with each position in a shape, and its row-major number.
+template <typename Visit>
+void for_each_position(const Dims& sizes, Visit visit) {
+  Dims at(sizes.size());
+  const auto count = static_cast<size_t>(element_count(sizes));
+  for (size_t number = 0; number < count; ++number) {
+    visit(at, number);
+    for (size_t d = sizes.size(); d-- > 0 && ++at[d] == sizes[d];) at[d] = 0;
+  }
+}
+
+void* address_of(void* base, DType dtype, int64_t element) {
+  return static_cast<std::byte*>(base) + element * byte_size(dtype);
+}
+
+class NodeEvaluator {
+ public:
+  NodeEvaluator(const Graph& graph, const Node& node, const std::vector<Elements>& values,
+                const Memory& memory)
+      : graph_(graph), node_(node), values_(values), memory_(memory) {}
+
+  Elements operator()(const prim::Input& input) const {
+    void* base = memory_.arguments[static_cast<size_t>(input.argument)];
+    return tabulate([&](const Dims& at, size_t) {
+      const int64_t element = input.offset + dot(at, input.strides);
+      return Scalar::load(node_.dtype, address_of(base, node_.dtype, element));
+    });
+  }
+
+  Elements operator()(const prim::Constant& constant) const {
+    return tabulate([&](const Dims&, size_t) { return constant.value; });
+  }
+
+  Elements operator()(const prim::Iota& /*iota*/) const {
+    return tabulate([](const Dims& at, size_t) { return at[0]; });
+  }
+
+  Elements operator()(const prim::Map& map) const {
+    Elements operands(node_.operands.size());
+    return tabulate([&](const Dims&, size_t number) {
+      for (size_t i = 0; i < operands.size(); ++i) operands[i] = operand(i)[number];
+      return evaluate(map.fn, node_.dtype, operands);
+    });
+  }
+
+  Elements operator()(const prim::Reduce& reduce) const {
+    const DType wide = is_float(node_.dtype) ? DType::F64 : node_.dtype;
+    Elements totals =
+        tabulate([&](const Dims&, size_t) { return identity_of(reduce.combine, wide); });
+    Dims strides = contiguous_strides(node_.sizes);
+    for (size_t d = 0; d < strides.size(); ++d)
+      strides[d] = contains(reduce.dims, d) ? 0 : strides[d];
+    for_each_position(sizes_of(0), [&](const Dims& at, size_t number) {
+      Scalar& total = totals[static_cast<size_t>(dot(at, strides))];
+      total = evaluate(reduce.combine, wide, std::array{total, operand(0)[number].to(wide)});
+    });
+    for (Scalar& total : totals) total = total.to(node_.dtype);
+    return totals;
+  }
+
+  Elements operator()(const prim::View& view) const {
+    return pick(
+        [&](size_t d, const Dims& at, size_t) { return view.starts[d] + dot(view.steps[d], at); });
+  }
+
+  Elements operator()(const prim::Reshape& /*reshape*/) const { return operand(0); }
+
+  Elements operator()(const prim::Concat& concat) const {
+    const Dims strides = contiguous_strides(node_.sizes);
+    const auto dim = static_cast<size_t>(concat.dim);
+    Elements result(static_cast<size_t>(node_.count()));
+    int64_t start = 0;
+    for (size_t i = 0; i < node_.operands.size(); ++i) {
+      for_each_position(sizes_of(i), [&](const Dims& at, size_t number) {
+        result[static_cast<size_t>(start * strides[dim] + dot(at, strides))] = operand(i)[number];
+      });
+      start += sizes_of(i)[dim];
+    }
+    return result;
+  }
+
+  Elements operator()(const prim::Gather& /*gather*/) const {
+    if (operand(0).empty()) return (*this)(prim::Constant{Scalar(0).to(node_.dtype)});
+    return pick([&](size_t d, const Dims&, size_t number) {
+      return std::clamp<int64_t>(operand(d + 1)[number].as_int(), 0, sizes_of(0)[d] - 1);
+    });
+  }
+
+  Elements operator()(const prim::Check& check) const {
+    return tabulate([&](const Dims&, size_t number) {
+      if (!operand(1)[number].as_bool()) check.raise(operand(0)[number]);
+      return operand(0)[number];
+    });
+  }
+
+ private:
+  const Elements& operand(size_t i) const {
+    return values_[static_cast<size_t>(node_.operands[i])];
+  }
+  const Dims& sizes_of(size_t i) const { return graph_[node_.operands[i]].sizes; }
+
+  template <typename ElementAt>
+  Elements tabulate(ElementAt element_at) const {
+    Elements result;
+    for_each_position(node_.sizes, [&](const Dims& at, size_t number) {
+      result.emplace_back(element_at(at, number));
+    });
+    return result;
+  }
+
+  /// Elements of the first operand, given their position along each of its dimensions.
+  template <typename PositionAlong>
+  Elements pick(PositionAlong position_along) const {
+    const Dims strides = contiguous_strides(sizes_of(0));
+    return tabulate([&](const Dims& at, size_t number) {
+      int64_t element = 0;
+      for (size_t d = 0; d < strides.size(); ++d)
+        element += strides[d] * position_along(d, at, number);
+      return operand(0)[static_cast<size_t>(element)];
+    });
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const std::vector<Elements>& values_;
+  const Memory& memory_;
+};
+
+}  // namespace
+
+void interpret(const Graph& graph, const Memory& memory) {
+  std::vector<Elements> values;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    values.push_back(
+        std::visit(NodeEvaluator(graph, graph[id], values, memory), graph[id].primitive));
+  }
+  size_t outputs = 0;
+  for (const Result& result : graph.results()) {
+    const Node& node = graph[result.node];
+    void* base = result.argument == Result::kFresh
+                     ? memory.outputs[outputs++]
+                     : memory.arguments[static_cast<size_t>(result.argument)];
+    for_each_position(node.sizes, [&](const Dims& at, size_t number) {
+      const Scalar element = values[static_cast<size_t>(result.node)][number];
+      element.store(address_of(base, node.dtype, result.offset + dot(at, result.strides)));
+    });
+  }
+}
+
+}  // namespace spotweld

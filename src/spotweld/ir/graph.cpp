@@ -1,0 +1,87 @@
+#include "spotweld/ir/graph.h"
+
+#include <algorithm>
+
+#include "spotweld/ir/verifier.h"
+#include "spotweld/support/hash.h"
+
+namespace spotweld {
+namespace {
+
+uint64_t hash_of(const Node& node) {
+  Hasher hasher;
+  hasher.add(node.primitive.index(), node.dtype, node.sizes, node.operands);
+  if (const auto* input = node.as<prim::Input>()) hasher.add(input->argument, input->offset);
+  if (const auto* constant = node.as<prim::Constant>()) hasher.add(constant->value.bits());
+  if (const auto* map = node.as<prim::Map>()) hasher.add(map->fn);
+  if (const auto* view = node.as<prim::View>()) hasher.add(view->starts);
+  return hasher.value();
+}
+
+bool same_value(const Node& a, const Node& b) {
+  return a.dtype == b.dtype && a.operands == b.operands && a.sizes == b.sizes &&
+         a.primitive == b.primitive;
+}
+
+}  // namespace
+
+Value Graph::add(Node node) {
+  const uint64_t hash = hash_of(node);
+  for (auto [at, end] = by_hash_.equal_range(hash); at != end; ++at) {
+    if (same_value((*this)[at->second], node)) return {*this, at->second};
+  }
+  verify(*this, node);
+  if (const auto* input = node.as<prim::Input>()) {
+    argument_count_ = std::max(argument_count_, input->argument + 1);
+  }
+  if (node.origin < 0) node.origin = current_origin_;
+  by_hash_.emplace(hash, size());
+  nodes_.push_back(std::move(node));
+  return {*this, size() - 1};
+}
+
+Value Graph::input(DType dtype, const Dims& sizes) {
+  return input(argument_count_, dtype, Layout::contiguous(sizes));
+}
+
+Value Graph::input(int argument, DType dtype, const Layout& layout) {
+  return add({prim::Input{argument, layout.strides, layout.offset}, dtype, layout.sizes});
+}
+
+Value Graph::constant(Scalar value, const Dims& sizes) {
+  return add({prim::Constant{value}, value.dtype(), sizes});
+}
+
+Value Graph::iota(int64_t size) { return add({prim::Iota{}, DType::I64, {size}}); }
+
+void Graph::output(Value value) { output(value, contiguous_strides(value.sizes())); }
+
+void Graph::output(Value value, const Dims& strides) { add_result({value.id(), strides}); }
+
+void Graph::write(int argument, const Layout& layout, Value value) {
+  if (value.node().sizes != layout.sizes) {
+    fail(ErrorKind::Value, "cannot write a value of shape {} to memory of shape {}",
+         to_string(value.sizes()), to_string(layout.sizes));
+  }
+  add_result({value.id(), layout.strides, layout.offset, argument});
+}
+
+void Graph::add_result(Result result) {
+  verify(*this, result);
+  argument_count_ = std::max(argument_count_, result.argument + 1);
+  results_.push_back(std::move(result));
+}
+
+void Graph::begin_origin(std::string op) {
+  current_origin_ = static_cast<int>(origins_.size());
+  origins_.push_back(std::move(op));
+}
+
+Graph Graph::empty_copy() const {
+  Graph copy;
+  copy.origins_ = origins_;
+  copy.argument_count_ = argument_count_;
+  return copy;
+}
+
+}  // namespace spotweld

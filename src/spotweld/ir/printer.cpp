@@ -1,0 +1,66 @@
+#include "spotweld/ir/printer.h"
+
+namespace spotweld {
+namespace {
+
+struct PrimitiveName {
+  std::string operator()(const prim::Input& input) const {
+    return fmt::format("input<{}, strides={}, offset={}>", input.argument, to_string(input.strides),
+                       input.offset);
+  }
+  std::string operator()(const prim::Constant& constant) const {
+    return fmt::format("constant<{}>", to_string(constant.value));
+  }
+  std::string operator()(const prim::Iota& /*iota*/) const { return "iota"; }
+  std::string operator()(const prim::Map& map) const { return std::string(info(map.fn).name); }
+  std::string operator()(const prim::Reduce& reduce) const {
+    Dims dims;
+    for (size_t d = 0; d < 64; ++d) {
+      if (contains(reduce.dims, d)) dims.push_back(static_cast<int64_t>(d));
+    }
+    return fmt::format("reduce<{}, dims={}>", info(reduce.combine).name, to_string(dims));
+  }
+  std::string operator()(const prim::View& view) const {
+    std::string steps;
+    for (const Dims& row : view.steps) steps += (steps.empty() ? "" : ", ") + to_string(row);
+    return fmt::format("view<starts={}, steps=[{}]>", to_string(view.starts), steps);
+  }
+  std::string operator()(const prim::Reshape& /*reshape*/) const { return "reshape"; }
+  std::string operator()(const prim::Concat& concat) const {
+    return fmt::format("concat<dim={}>", concat.dim);
+  }
+  std::string operator()(const prim::Gather& /*gather*/) const { return "gather"; }
+  std::string operator()(const prim::Check& /*check*/) const { return "check"; }
+};
+
+}  // namespace
+
+std::string type_of(const Node& node) {
+  return fmt::format("{}{}", name_of(node.dtype), to_string(node.sizes));
+}
+
+std::string to_string(const Node& node) {
+  std::string operands;
+  for (const NodeId id : node.operands) {
+    operands += fmt::format("{}%{}", operands.empty() ? "" : ", ", id);
+  }
+  return fmt::format("{} {}({})", type_of(node), std::visit(PrimitiveName{}, node.primitive),
+                     operands);
+}
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    text += fmt::format("%{} = {}\n", id, to_string(graph[id]));
+  }
+  for (const Result& result : graph.results()) {
+    const std::string strides = to_string(result.strides);
+    text += result.argument == Result::kFresh
+                ? fmt::format("output<strides={}>(%{})\n", strides, result.node)
+                : fmt::format("write<{}, strides={}, offset={}>(%{})\n", result.argument, strides,
+                              result.offset, result.node);
+  }
+  return text;
+}
+
+}  // namespace spotweld

@@ -1,0 +1,154 @@
+#include "spotweld/ir/verifier.h"
+
+#include <algorithm>
+
+#include "spotweld/ir/printer.h"
+
+namespace spotweld {
+namespace {
+
+constexpr size_t kMaxRank = 64;
+
+class NodeVerifier {
+ public:
+  NodeVerifier(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  void operator()(const prim::Input& input) const {
+    expect_operands(0);
+    expect(input.argument >= 0, "the argument number is negative");
+    expect(input.strides.size() == node_.rank(), "it needs one stride for each dimension");
+  }
+
+  void operator()(const prim::Constant& constant) const {
+    expect_operands(0);
+    expect(constant.value.dtype() == node_.dtype, "the value has another dtype");
+  }
+
+  void operator()(const prim::Iota& /*iota*/) const {
+    expect_operands(0);
+    expect(node_.rank() == 1 && node_.dtype == DType::I64, "it must be a one-dimensional i64");
+  }
+
+  void operator()(const prim::Map& map) const {
+    expect_operands(static_cast<size_t>(info(map.fn).arity));
+    std::vector<DType> dtypes;
+    for (const NodeId id : node_.operands) {
+      expect(graph_[id].sizes == node_.sizes, "an operand has another shape");
+      dtypes.push_back(graph_[id].dtype);
+    }
+    if (map.fn == Fn::Bitcast) {
+      expect(byte_size(dtypes[0]) == byte_size(node_.dtype), "the dtypes differ in size");
+    } else if (map.fn != Fn::Cast) {
+      expect(result_dtype(map.fn, dtypes) == node_.dtype, "the result has the wrong dtype");
+    }
+  }
+
+  void operator()(const prim::Reduce& reduce) const {
+    Dims sizes = source(1).sizes;
+    identity_of(reduce.combine, node_.dtype);
+    result_dtype(reduce.combine, std::array{node_.dtype, node_.dtype});
+    expect(sizes.size() == kMaxRank || reduce.dims >> sizes.size() == 0, "no such dimension");
+    for (size_t d = 0; d < sizes.size(); ++d) sizes[d] = contains(reduce.dims, d) ? 1 : sizes[d];
+    expect(sizes == node_.sizes, "the result has the wrong shape");
+  }
+
+  void operator()(const prim::View& view) const {
+    const Dims& sizes = source(1).sizes;
+    expect(view.starts.size() == sizes.size() && view.steps.size() == sizes.size(),
+           "it needs a start and steps for each dimension of the operand");
+    for (size_t d = 0; d < sizes.size(); ++d) {
+      expect(view.steps[d].size() == node_.rank(), "it needs a step for each of its dimensions");
+      int64_t low = view.starts[d];
+      int64_t high = low;
+      for (size_t k = 0; k < node_.rank(); ++k) {
+        (view.steps[d][k] < 0 ? low : high) += view.steps[d][k] * (node_.sizes[k] - 1);
+      }
+      expect(node_.count() == 0 || (low >= 0 && high < sizes[d]), "it reaches outside the operand");
+    }
+  }
+
+  void operator()(const prim::Reshape& /*reshape*/) const {
+    expect(source(1).count() == node_.count(), "the number of elements differs");
+  }
+
+  void operator()(const prim::Concat& concat) const {
+    const auto dim = static_cast<size_t>(concat.dim);
+    expect(dim < node_.rank() && !node_.operands.empty(), "it needs a dimension and an operand");
+    int64_t total = 0;
+    for (const NodeId id : node_.operands) {
+      Dims sizes = graph_[id].sizes;
+      expect(sizes.size() == node_.rank() && graph_[id].dtype == node_.dtype,
+             "a piece has another rank or dtype");
+      total += std::exchange(sizes[dim], node_.sizes[dim]);
+      expect(sizes == node_.sizes, "a piece has another size in another dimension");
+    }
+    expect(total == node_.sizes[dim], "the pieces do not add up");
+  }
+
+  void operator()(const prim::Gather& /*gather*/) const {
+    expect(!node_.operands.empty(), "it needs a source");
+    source(graph_[node_.operands[0]].rank() + 1);
+    for (size_t i = 1; i < node_.operands.size(); ++i) {
+      const Node& position = graph_[node_.operands[i]];
+      expect(position.dtype == DType::I64 && position.sizes == node_.sizes,
+             "positions must be i64, in the shape of the result");
+    }
+  }
+
+  void operator()(const prim::Check& /*check*/) const {
+    expect(source(2).sizes == node_.sizes, "the value has another shape");
+    const Node& ok = graph_[node_.operands[1]];
+    expect(ok.dtype == DType::Bool && ok.sizes == node_.sizes,
+           "the condition must be bool, in the shape of the value");
+  }
+
+  void expect(bool holds, const char* fault) const {
+    if (holds) return;
+    std::string operands;
+    for (const NodeId id : node_.operands) {
+      operands += fmt::format("\n  %{} is {}", id, type_of(graph_[id]));
+    }
+    fail(ErrorKind::Value, "invalid node {}: {}{}", to_string(node_), fault, operands);
+  }
+
+ private:
+  void expect_operands(size_t count) const {
+    expect(node_.operands.size() == count, "it has the wrong number of operands");
+  }
+
+  /// The first of `count` operands, whose dtype the node keeps.
+  const Node& source(size_t count) const {
+    expect_operands(count);
+    expect(graph_[node_.operands[0]].dtype == node_.dtype, "the operand has another dtype");
+    return graph_[node_.operands[0]];
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+};
+
+void expect_member(const Graph& graph, NodeId id) {
+  if (id < 0 || id >= graph.size()) fail(ErrorKind::Value, "%{} is not in this graph", id);
+}
+
+}  // namespace
+
+void verify(const Graph& graph, const Node& node) {
+  for (const NodeId id : node.operands) expect_member(graph, id);
+  if (node.rank() > kMaxRank) fail(ErrorKind::Unsupported, "more than {} dimensions", kMaxRank);
+  const NodeVerifier verifier(graph, node);
+  verifier.expect(std::ranges::none_of(node.sizes, [](int64_t size) { return size < 0; }),
+                  "a size is negative");
+  std::visit(verifier, node.primitive);
+}
+
+void verify(const Graph& graph, const Result& result) {
+  expect_member(graph, result.node);
+  const Node& node = graph[result.node];
+  if (result.strides.size() != node.rank()) {
+    fail(ErrorKind::Value, "cannot store {} with strides {}", type_of(node),
+         to_string(result.strides));
+  }
+}
+
+}  // namespace spotweld

@@ -1,0 +1,234 @@
+#include "spotweld/passes/simplify.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "spotweld/ir/builder.h"
+
+namespace spotweld {
+namespace {
+
+std::optional<Scalar> constant_of(const Node& node) {
+  const auto* constant = node.as<prim::Constant>();
+  return constant != nullptr ? std::optional(constant->value) : std::nullopt;
+}
+
+/// Whether every value of `from` survives a cast to `to`.
+bool is_exact(DType from, DType to) {
+  if (from == DType::Bool) return true;
+  if (is_float(from) != is_float(to)) return false;
+  return byte_size(to) > byte_size(from);
+}
+
+/// The view `outer` of the view `inner`, as one.
+prim::View compose(const prim::View& inner, const prim::View& outer, size_t rank) {
+  prim::View both{inner.starts, std::vector(inner.starts.size(), Dims(rank))};
+  for (size_t d = 0; d < inner.starts.size(); ++d) {
+    for (size_t middle = 0; middle < outer.starts.size(); ++middle) {
+      const int64_t step = inner.steps[d][middle];
+      both.starts[d] += step * outer.starts[middle];
+      for (size_t k = 0; k < rank; ++k) both.steps[d][k] += step * outer.steps[middle][k];
+    }
+  }
+  return both;
+}
+
+/// Builds each node's replacement in a new graph. The node's operands are already replaced.
+class Simplifier {
+ public:
+  explicit Simplifier(Graph& graph) : graph_(graph) {}
+
+  Value add(Node node) {
+    if (node.count() == 0) return graph_.constant(Scalar(0).to(node.dtype), node.sizes);
+    const std::optional<Value> simpler =
+        std::visit([&](auto& primitive) { return rewrite(primitive, node); }, node.primitive);
+    return simpler ? *simpler : graph_.add(std::move(node));
+  }
+
+ private:
+  using Rewritten = std::optional<Value>;
+
+  Value operand(const Node& node, size_t i) { return {graph_, node.operands[i]}; }
+
+  static Rewritten rewrite(prim::Constant& /*constant*/, Node& /*node*/) { return std::nullopt; }
+
+  static Rewritten rewrite(prim::Input& input, Node& node) {
+    for (size_t d = 0; d < node.rank(); ++d) input.strides[d] *= node.sizes[d] == 1 ? 0 : 1;
+    return std::nullopt;
+  }
+
+  Rewritten rewrite(prim::Iota& /*iota*/, Node& node) {
+    return node.count() == 1 ? Rewritten(graph_.constant(0, node.sizes)) : std::nullopt;
+  }
+
+  Rewritten rewrite(prim::Map& map, Node& node) {
+    std::vector<Scalar> constants;
+    for (const NodeId id : node.operands) {
+      if (const auto constant = constant_of(graph_[id])) constants.push_back(*constant);
+    }
+    if (constants.size() == node.operands.size()) {
+      return graph_.constant(evaluate(map.fn, node.dtype, constants), node.sizes);
+    }
+    if (const Rewritten same = drop_idle(map.fn, node)) return same;
+    return map_before_broadcast(node);
+  }
+
+  Rewritten drop_idle(Fn fn, const Node& node) {
+    const Value first = operand(node, 0);
+    const auto is = [&](size_t i, double number) {
+      return constant_of(operand(node, i).node()) == Scalar(number).to(node.dtype);
+    };
+    if (fn == Fn::Cast) {
+      if (first.dtype() == node.dtype) return first;
+      const auto* inner = first.node().as<prim::Map>();
+      if (inner == nullptr || inner->fn != Fn::Cast) return std::nullopt;
+      const Value source = operand(first.node(), 0);
+      if (source.dtype() == node.dtype && is_exact(node.dtype, first.dtype())) return source;
+    }
+    if (fn == Fn::Select) {
+      if (const auto condition = constant_of(first.node())) {
+        return operand(node, condition->as_bool() ? 1 : 2);
+      }
+    }
+    if ((fn == Fn::Mul || fn == Fn::Div) && is(1, 1.0)) return first;
+    if (fn == Fn::Mul && is(0, 1.0)) return operand(node, 1);
+    // x + 0.0 is not idle: it clears a negative zero.
+    if ((fn == Fn::Add && is(1, -0.0)) || (fn == Fn::Sub && is(1, 0.0))) return first;
+    return std::nullopt;
+  }
+
+  /// The dimensions along which a value may change.
+  static DimSet varying_dims(const Node& node) {
+    if (node.is<prim::Constant>()) return 0;
+    DimSet dims = 0;
+    for (size_t k = 0; k < node.rank(); ++k) {
+      bool varies = node.sizes[k] > 1;
+      if (const auto* input = node.as<prim::Input>()) varies = input->strides[k] != 0;
+      if (const auto* view = node.as<prim::View>()) {
+        varies = std::ranges::any_of(view->steps, [&](const Dims& steps) { return steps[k] != 0; });
+      }
+      dims |= varies ? dim_set(k) : 0;
+    }
+    return dims;
+  }
+
+  /// Shows the partitioner how little work there really is.
+  Rewritten map_before_broadcast(const Node& node) {
+    DimSet varying = 0;
+    for (const NodeId id : node.operands) varying |= varying_dims(graph_[id]);
+    Node smaller = node;
+    prim::View same{Dims(node.rank()), std::vector(node.rank(), Dims(node.rank()))};
+    for (size_t d = 0; d < node.rank(); ++d) {
+      (contains(varying, d) ? same.steps[d][d] : smaller.sizes[d]) = 1;
+    }
+    if (smaller.sizes == node.sizes) return std::nullopt;
+    for (NodeId& id : smaller.operands)
+      id = add({same, graph_[id].dtype, smaller.sizes, {id}}).id();
+    return add({same, node.dtype, node.sizes, {add(std::move(smaller)).id()}});
+  }
+
+  Rewritten rewrite(prim::Reduce& reduce, Node& node) {
+    const Value x = operand(node, 0);
+    if (x.count() == 0) return graph_.constant(identity_of(reduce.combine, node.dtype), node.sizes);
+    if (x.count() != node.count()) return std::nullopt;
+    // One element still meets the identity: a sum clears a negative zero.
+    const Value identity = graph_.constant(identity_of(reduce.combine, node.dtype), node.sizes);
+    return add({prim::Map{reduce.combine}, node.dtype, node.sizes, {identity.id(), x.id()}});
+  }
+
+  Rewritten rewrite(prim::View& view, Node& node) {
+    const Node source = operand(node, 0).node();
+    bool is_identity = source.sizes == node.sizes;
+    for (size_t d = 0; d < source.rank(); ++d) {
+      for (size_t k = 0; k < node.rank(); ++k) {
+        if (node.sizes[k] == 1) view.steps[d][k] = 0;
+        is_identity &= view.steps[d][k] == (d == k && node.sizes[k] > 1 ? 1 : 0);
+      }
+    }
+    if (is_identity) return operand(node, 0);
+    if (const auto constant = constant_of(source)) return graph_.constant(*constant, node.sizes);
+    if (const auto* inner = source.as<prim::View>()) {
+      return add({compose(*inner, view, node.rank()), node.dtype, node.sizes, source.operands});
+    }
+    if (const auto* input = source.as<prim::Input>()) {
+      const prim::View memory = compose({{input->offset}, {input->strides}}, view, node.rank());
+      return add({prim::Input{input->argument, memory.steps[0], memory.starts[0]}, node.dtype,
+                  node.sizes});
+    }
+    return std::nullopt;
+  }
+
+  /// A reshape that only splits dimensions, or adds and drops those of size 1, is a view.
+  Rewritten rewrite(prim::Reshape& /*reshape*/, Node& node) {
+    if (operand(node, 0).node().is<prim::Reshape>())
+      node.operands = operand(node, 0).node().operands;
+    const Node source = operand(node, 0).node();
+    if (const auto constant = constant_of(source)) return graph_.constant(*constant, node.sizes);
+    prim::View split{Dims(source.rank()), std::vector(source.rank(), Dims(node.rank()))};
+    size_t k = 0;
+    for (size_t d = 0; d < source.rank(); ++d) {
+      for (int64_t rest = source.sizes[d]; rest > 1; ++k) {
+        if (rest % node.sizes[k] != 0) return std::nullopt;
+        rest /= node.sizes[k];
+        split.steps[d][k] = rest;
+      }
+    }
+    return add({split, node.dtype, node.sizes, node.operands});
+  }
+
+  Rewritten rewrite(prim::Concat& /*concat*/, Node& node) {
+    std::erase_if(node.operands, [&](NodeId id) { return graph_[id].count() == 0; });
+    return node.operands.size() == 1 ? Rewritten(operand(node, 0)) : std::nullopt;
+  }
+
+  Rewritten rewrite(prim::Gather& /*gather*/, Node& node) {
+    const auto constant = constant_of(operand(node, 0).node());
+    return constant ? Rewritten(graph_.constant(*constant, node.sizes)) : std::nullopt;
+  }
+
+  Rewritten rewrite(prim::Check& /*check*/, Node& node) {
+    const bool passes = constant_of(operand(node, 1).node()) == Scalar(true);
+    return passes ? Rewritten(operand(node, 0)) : std::nullopt;
+  }
+
+  Graph& graph_;
+};
+
+/// Passes each node that a result or a check needs through `add`, into `target`.
+template <typename Add>
+void rebuild(const Graph& graph, Graph& target, Add add) {
+  const auto at = [](NodeId id) { return static_cast<size_t>(id); };
+  std::vector<bool> needed(at(graph.size()));
+  for (const Result& result : graph.results()) needed[at(result.node)] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (graph[id].is<prim::Check>()) needed[at(id)] = true;
+    if (!needed[at(id)]) continue;
+    for (const NodeId operand : graph[id].operands) needed[at(operand)] = true;
+  }
+
+  std::vector<NodeId> replacement(at(graph.size()));
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!needed[at(id)]) continue;
+    Node node = graph[id];
+    for (NodeId& operand : node.operands) operand = replacement[at(operand)];
+    target.resume_origin(node.origin);
+    replacement[at(id)] = add(std::move(node)).id();
+  }
+  for (Result result : graph.results()) {
+    result.node = replacement[at(result.node)];
+    target.add_result(std::move(result));
+  }
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  Graph simpler = graph.empty_copy();
+  Simplifier simplifier(simpler);
+  rebuild(graph, simpler, [&](Node node) { return simplifier.add(std::move(node)); });
+  Graph pruned = graph.empty_copy();
+  rebuild(simpler, pruned, [&](Node node) { return pruned.add(std::move(node)); });
+  return pruned;
+}
+
+}  // namespace spotweld

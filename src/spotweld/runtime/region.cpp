@@ -1,0 +1,130 @@
+#include "spotweld/runtime/region.h"
+
+#include <algorithm>
+
+#include "spotweld/runtime/stats.h"
+#include "spotweld/support/lru_cache.h"
+
+namespace spotweld {
+namespace {
+
+constexpr size_t kPlansPerRegion = 256;
+
+/// The bytes that a tensor argument covers.
+struct Footprint {
+  uintptr_t begin;
+  uintptr_t end;
+  int argument;
+};
+
+/// Where an argument lies, relative to the lowest one that it overlaps, directly or not.
+struct Overlap {
+  int argument;
+  int base;
+  int64_t bytes;
+};
+
+std::vector<Overlap> find_overlaps(std::span<const Argument> arguments) {
+  thread_local std::vector<Footprint> footprints;
+  footprints.clear();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Argument& argument = arguments[i];
+    const int64_t span = argument.is_tensor ? span_of(argument.sizes, argument.strides) : 0;
+    if (span == 0) continue;
+    const auto begin = reinterpret_cast<uintptr_t>(argument.data);
+    const auto bytes = static_cast<uintptr_t>(span * byte_size(argument.dtype));
+    footprints.push_back({begin, begin + bytes, static_cast<int>(i)});
+  }
+  std::ranges::sort(footprints, {},
+                    [](const Footprint& f) { return std::pair(f.begin, f.argument); });
+
+  std::vector<Overlap> overlaps;
+  Footprint run{};
+  for (const Footprint& next : footprints) {
+    if (next.begin >= run.end) {
+      run = next;
+      continue;
+    }
+    overlaps.push_back({next.argument, run.argument, static_cast<int64_t>(next.begin - run.begin)});
+    run.end = std::max(run.end, next.end);
+  }
+  // The order of unrelated allocations changes between calls, and must not change the key.
+  std::ranges::sort(overlaps, {}, &Overlap::argument);
+  return overlaps;
+}
+
+void write_signature(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
+                     CacheKey& key) {
+  key.clear();
+  for (const Argument& argument : arguments) {
+    if (argument.is_tensor) {
+      key.push_back(std::ssize(argument.sizes) << 8 | static_cast<int64_t>(argument.dtype));
+      for (const int64_t size : argument.sizes) key.push_back(size);
+      for (const int64_t stride : argument.strides) key.push_back(stride);
+    } else {
+      key.push_back(~static_cast<int64_t>(argument.number.dtype()));
+      key.push_back(argument.number.bits());
+    }
+  }
+  for (const Overlap& overlap : overlaps) {
+    key.insert(key.end(), {overlap.argument, overlap.base, overlap.bytes});
+  }
+}
+
+std::vector<ArgumentSpec> specs_of(std::span<const Argument> arguments,
+                                   const std::vector<Overlap>& overlaps) {
+  std::vector<ArgumentSpec> specs;
+  for (const Argument& argument : arguments) {
+    if (!argument.is_tensor) {
+      specs.emplace_back(argument.number);
+      continue;
+    }
+    const Layout layout{{argument.sizes.begin(), argument.sizes.end()},
+                        {argument.strides.begin(), argument.strides.end()}};
+    specs.emplace_back(TensorSpec{argument.dtype, layout, static_cast<int>(specs.size())});
+  }
+  for (const Overlap& overlap : overlaps) {
+    auto& spec = std::get<TensorSpec>(specs[static_cast<size_t>(overlap.argument)]);
+    const DType dtype = arguments[static_cast<size_t>(overlap.base)].dtype;
+    if (spec.dtype != dtype || overlap.bytes % byte_size(dtype) != 0) {
+      fail(ErrorKind::Unsupported, "arguments {} and {} read the same memory as different elements",
+           overlap.base, overlap.argument);
+    }
+    spec.base = overlap.base;
+    spec.layout.offset = overlap.bytes / byte_size(dtype);
+  }
+  return specs;
+}
+
+}  // namespace
+
+struct Region::State {
+  Program program;
+  Target& target;
+  Options options;
+  bool mutates = may_mutate(program);
+  LruCache<const Plan> plans{kPlansPerRegion};
+};
+
+Region::Region(Program program, Target& target, const Options& options)
+    : state_(new State{std::move(program), target, options}) {}
+
+Region::~Region() = default;
+
+std::shared_ptr<const Plan> Region::plan_for(std::span<const Argument> arguments) {
+  const auto overlaps = state_->mutates ? find_overlaps(arguments) : std::vector<Overlap>();
+  thread_local CacheKey key;
+  write_signature(arguments, overlaps, key);
+  if (auto plan = state_->plans.find(key)) return plan;
+
+  ++stats().planned;
+  Decomposed decomposed =
+      decompose(state_->program, specs_of(arguments, overlaps), state_->options);
+  auto plan = std::make_shared<const Plan>(
+      Plan{Executable(decomposed.graph, state_->target, state_->options),
+           std::move(decomposed.returned), std::move(decomposed.written)});
+  state_->plans.insert(key, plan);
+  return plan;
+}
+
+}  // namespace spotweld
