@@ -1,0 +1,67 @@
+#include "spotweld/math/exponential.h"
+
+#include <numbers>
+
+#include "spotweld/math/coefficients.h"
+#include "spotweld/math/floats.h"
+
+namespace spotweld::math {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::log2e;
+
+/// 2^x rounds to zero below `low`, and overflows at `high`.
+struct Limits {
+  double low;
+  double high;
+};
+
+Limits exp2_limits(Format format) {
+  return {-1.0 * (format.bias + format.fraction_bits), format.bias + 1.25};
+}
+
+Expr exp2_within(Expr x, Limits limits, const Table& polynomial) {
+  const Expr clamped = clamp(x, limits.low, limits.high);
+  const Expr n = round(clamped);
+  return scale_unless(x <= limits.low, one_plus_series(clamped - n, polynomial), n);
+}
+
+}  // namespace
+
+ExpArgument reduce_exp_argument(Expr x) {
+  const Expr n = Nearest(x, log2e).value();
+  return {n, subtract_multiple(x, n, kLn2)};
+}
+
+Expr scale_unless(Expr vanishes, Expr value, Expr n) {
+  return call(Fn::Scale, select(vanishes, 0, value), n);
+}
+
+Expr expand_exp(Expr x) {
+  const auto [low, high] = exp2_limits(format_of(x));
+  const auto [n, r] = reduce_exp_argument(clamp(x, low * ln2, high * ln2));
+  return scale_unless(x < low * ln2, one_plus_series(r, kExp), n);
+}
+
+Expr expand_exp2(Expr x) { return exp2_within(x, exp2_limits(format_of(x)), kExp2); }
+
+Expr narrowing_exp2(Expr x) {
+  return cast(exp2_within(x, exp2_limits(kF32), kWideExp2), DType::F32);
+}
+
+Expr expand_expm1(Expr x) {
+  const Format format = format_of(x);
+  constexpr double kSaturated = -40;  // Even the f64 result is -1 from here down.
+  const Expr clamped = clamp(x, kSaturated, exp2_limits(format).high * ln2);
+
+  // 2^n expm1(r) + (2^n - 1), in halves: 2^n itself overflows just before the result does.
+  const Nearest n(clamped, log2e, format.bias - 1);
+  const Expr half_power = n.as_exponent();
+  const Expr r = subtract_multiple(clamped, n.value(), kLn2);
+  const Expr half = fma(half_power, series(r, kExpm1), half_power - 0.5);
+  // Halving would round a subnormal x.
+  return select(abs(x) < format.epsilon() / 4, x, half + half);
+}
+
+}  // namespace spotweld::math

@@ -1,0 +1,98 @@
+#include "spotweld/math/logarithm.h"
+
+#include <numbers>
+
+#include "spotweld/math/coefficients.h"
+#include "spotweld/math/floats.h"
+
+namespace spotweld::math {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::log2e;
+
+/// The power of two, 2^k, that brings a positive number between sqrt(1/2) and sqrt(2).
+class Normaliser {
+ public:
+  Normaliser(Expr bits, DType dtype) : dtype_(dtype) {
+    const Expr upper = bits.kernel().constant(Scalar(std::numbers::sqrt2).to(dtype));
+    format_ = format_of(upper);
+    distance_ = bits_of(upper) - bits;
+  }
+
+  Expr k() const {
+    // Few vector units convert from 64-bit integers.
+    return cast(cast(distance_ >> format_.fraction_bits, DType::I32), dtype_);
+  }
+
+  /// The float with these bits, times 2^k.
+  Expr scale(Expr bits) const {
+    return bitcast(bits + (distance_ & format_.exponent_step(-1)), dtype_);
+  }
+
+ private:
+  DType dtype_;
+  Format format_{};
+  Expr distance_;  // k is in its exponent field.
+};
+
+/// log(x) = log1p(f) - k log(2)
+struct LogArgument {
+  Expr k;
+  Expr f;
+};
+
+LogArgument reduce_log_argument(Expr x) {
+  // A subnormal gets the bits that it would have if exponent fields could be negative.
+  const Format format = format_of(x);
+  const Expr extended =
+      bits_of(x * (1 / format.epsilon())) - format.exponent_step(format.fraction_bits);
+  const Expr bits = select(x < format.least_normal(), extended, bits_of(x));
+
+  const Normaliser normaliser(bits, x.dtype());
+  return {normaliser.k(), normaliser.scale(bits) - 1};
+}
+
+/// Completes a logarithm of x that holds for positive finite numbers only.
+Expr with_special_cases(Expr x, Expr logarithm) {
+  const Expr not_positive = select(eq(x, 0), logarithm.constant_like(-kInfinity), kNan);
+  return select(x > 0, select(x < kInfinity, logarithm, kInfinity), not_positive);
+}
+
+}  // namespace
+
+Expr expand_log(Expr x) {
+  const auto [k, f] = reduce_log_argument(x);
+  return with_special_cases(x, fma(k, -ln2, series(f, kLog)));
+}
+
+Expr expand_log2(Expr x) {
+  const auto [k, f] = reduce_log_argument(x);
+  return with_special_cases(x, fma(series(f, kLog), log2e, -k));
+}
+
+Expr expand_log10(Expr x) {
+  // Both constants come in two parts, so that powers of ten give whole numbers.
+  const auto [k, f] = reduce_log_argument(x);
+  const std::span<const double> of_2 = kLog10Of2.row_for(x);
+  const std::span<const double> of_e = kLog10OfE.row_for(x);
+  const Expr small = fma(k, -of_2[1], f * fma(horner(f, kLog) * f, of_e[0], of_e[1]));
+  return with_special_cases(x, fma(k, -of_2[0], fma(f, of_e[0], small)));
+}
+
+Expr expand_log1p(Expr x) {
+  // The rounded sum only chooses k. Then f = 2^k x - (1 - 2^k) keeps every bit of a small x.
+  const Expr sum = x + 1;
+  const Normaliser normaliser(bits_of(sum), x.dtype());
+  const Expr four_times_power = normaliser.scale(bits_of(x.constant_like(4)));  // Never subnormal.
+  const Expr f = normaliser.scale(bits_of(x)) - fma(four_times_power, -0.25, 1);
+  return with_special_cases(sum, fma(normaliser.k(), -ln2, series(f, kLog)));
+}
+
+Expr widening_log2(Expr x) {
+  const auto [k, f] = reduce_log_argument(x);
+  const Expr log1p_f = series(cast(f, DType::F64), kWideLog);
+  return fma(log1p_f, log2e, cast(with_special_cases(x, -k), DType::F64));
+}
+
+}  // namespace spotweld::math

@@ -1,0 +1,33 @@
+#pragma once
+#include <span>
+
+#include "spotweld/ir/arithmetic.h"
+#include "spotweld/kernel/kernel.h"
+
+namespace spotweld::math {
+
+/// A row of numbers for each dtype: a polynomial's coefficients, lowest power first, or the parts
+/// of a constant that one float cannot hold, largest first.
+struct Table {
+  std::span<const double> f32;
+  std::span<const double> f64;
+
+  std::span<const double> row_for(Expr x) const;
+};
+
+/// P(x)
+Expr horner(Expr x, const Table& p);
+
+/// 1 + x P(x)
+Expr one_plus_series(Expr x, const Table& p);
+
+/// x + x^2 P(x). The leading term is exact, which keeps the relative error small near zero.
+Expr series(Expr x, const Table& p);
+
+/// x + x^3 P(x^2), given x^2.
+Expr odd_series(Expr x, Expr square, const Table& p);
+
+/// x - n * constant, accurate even where the two nearly cancel.
+Expr subtract_multiple(Expr x, Expr n, const Table& constant);
+
+}  // namespace spotweld::math
