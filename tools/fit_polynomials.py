@@ -77,30 +77,23 @@ def exp2m1(x: Real) -> Real:
     return mp.expm1(x * mp.ln2)
 
 
-def in_ulps_around_one(x: Real) -> Real:
-    """The weight for 1 + x P(x): floats below 1 are twice as dense as those above."""
-    return 2 * x if x < 0 else x
+def exponential(name: str, formula: str, log_base: Real, limit: float) -> Polynomial:
+    """P such that base^r = 1 + r P(r), to few ULPs: floats are twice as dense below 1 as above."""
+    return Polynomial(
+        name,
+        f"{formula} = 1 + r P(r)",
+        lambda r: mp.expm1(r * log_base) / r,
+        lambda r: 2 * r if r < 0 else r,
+        (-limit, limit),
+        {"f32": 4, "f64": 10},
+    )
 
 
 def exponentials() -> Iterator[Polynomial]:
     reduced = (-0.3466, 0.3466)
     half = (-0.5, 0.5)
-    yield Polynomial(
-        "Exp",
-        "exp(r) = 1 + r P(r)",
-        lambda r: mp.expm1(r) / r,
-        in_ulps_around_one,
-        reduced,
-        {"f32": 4, "f64": 10},
-    )
-    yield Polynomial(
-        "Exp2",
-        "2^r = 1 + r P(r)",
-        lambda r: exp2m1(r) / r,
-        in_ulps_around_one,
-        half,
-        {"f32": 4, "f64": 10},
-    )
+    yield exponential("Exp", "exp(r)", 1, reduced[1])
+    yield exponential("Exp2", "2^r", mp.ln2, half[1])
     yield Polynomial(
         "Exp2m1",
         "2^r - 1 = r P(r)",
@@ -254,7 +247,7 @@ def fit(polynomial: Polynomial, dtype: str) -> list[float]:
         exact = [
             y - mp.polyval(coefficients[::-1], x) for x, y in zip(points, targets, strict=True)
         ]
-        return np.array(exact, dtype=np.float64) * weights
+        return np.asarray(np.array(exact) * weights, dtype=np.float64)
 
     def refine(first: int) -> None:
         # Errors are exact and only the correction is float64, so precision is not limited to it.

@@ -14,11 +14,11 @@ using std::numbers::log2e;
 /// The power of two, 2^k, that brings a positive number between sqrt(1/2) and sqrt(2).
 class Normaliser {
  public:
-  Normaliser(Expr bits, DType dtype) : dtype_(dtype) {
-    const Expr upper = bits.kernel().constant(Scalar(std::numbers::sqrt2).to(dtype));
-    format_ = format_of(upper);
-    distance_ = bits_of(upper) - bits;
-  }
+  /// For the number that has these bits, in the format of `like`.
+  Normaliser(Expr bits, Expr like)
+      : dtype_(like.dtype()),
+        format_(format_of(like)),
+        distance_(bits_of(like.constant_like(std::numbers::sqrt2)) - bits) {}
 
   Expr k() const {
     // Few vector units convert from 64-bit integers.
@@ -32,7 +32,7 @@ class Normaliser {
 
  private:
   DType dtype_;
-  Format format_{};
+  Format format_;
   Expr distance_;  // k is in its exponent field.
 };
 
@@ -49,7 +49,7 @@ LogArgument reduce_log_argument(Expr x) {
       bits_of(x * (1 / format.epsilon())) - format.exponent_step(format.fraction_bits);
   const Expr bits = select(x < format.least_normal(), extended, bits_of(x));
 
-  const Normaliser normaliser(bits, x.dtype());
+  const Normaliser normaliser(bits, x);
   return {normaliser.k(), normaliser.scale(bits) - 1};
 }
 
@@ -83,7 +83,7 @@ Expr expand_log10(Expr x) {
 Expr expand_log1p(Expr x) {
   // The rounded sum only chooses k. Then f = 2^k x - (1 - 2^k) keeps every bit of a small x.
   const Expr sum = x + 1;
-  const Normaliser normaliser(bits_of(sum), x.dtype());
+  const Normaliser normaliser(bits_of(sum), x);
   const Expr four_times_power = normaliser.scale(bits_of(x.constant_like(4)));  // Never subnormal.
   const Expr f = normaliser.scale(bits_of(x)) - fma(four_times_power, -0.25, 1);
   return with_special_cases(sum, fma(normaliser.k(), -ln2, series(f, kLog)));
