@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(spotweld VERSION 0.1.0 LANGUAGES C CXX)
 
+option(SPOTWELD_PYTHON "Build the Python extension" OFF)
 option(SPOTWELD_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,6 +28,9 @@ find_package(Threads REQUIRED)
 include(cmake/llvm.cmake)
 
 add_subdirectory(src)
+if(SPOTWELD_PYTHON)
+  add_subdirectory(src/bindings)
+endif()
 if(SPOTWELD_TESTS)
   add_subdirectory(tests/cpp)
 endif()

@@ -18,6 +18,7 @@ spotweld_folder(math kernel)
 spotweld_folder(passes kernel)
 spotweld_folder(cpu math)
 spotweld_folder(runtime ops passes interpreter)
+spotweld_folder(frontend ops)
 
 target_link_libraries(spotweld_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(spotweld_cpu PRIVATE spotweld_llvm)

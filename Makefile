@@ -1,0 +1,51 @@
+# Each target installs and builds what it needs. To share one environment between checkouts, pass
+# VENV: the extension is built into python/spotweld, and PYTHONPATH picks this checkout's.
+
+VENV ?= .venv
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BIN := $(abspath $(VENV))/bin
+BUILD := build/dev
+CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+
+export PYTHONPATH := $(CURDIR)/python
+
+.PHONY: build extension demo test bench lint format setup configure clean
+
+build: configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+extension: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+
+demo: extension
+	$(BIN)/python examples/demo.py
+
+test: build
+	ctest --preset dev --parallel $(JOBS)
+	$(BIN)/python -m pytest
+
+# For example: make bench ARGS="forward --tuned-malloc"
+bench: extension
+	$(BIN)/python bench/scoreboard.py $(ARGS)
+
+lint: configure
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	@echo $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p $(BUILD)
+
+format: setup
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+setup:
+	@scripts/install-system-packages
+	@scripts/create-venv $(VENV)
+
+configure: setup
+	@test -f $(BUILD)/build.ninja || cmake --preset dev -DPython_EXECUTABLE=$(BIN)/python
+
+clean:
+	rm -rf build python/spotweld/*.so

@@ -1,0 +1,22 @@
+"""A just-in-time fusion compiler for tensor programs.
+
+`torch.compile(model, backend="spotweld")` needs no import. This package inspects and configures it.
+"""
+
+from spotweld._backend import backend
+from spotweld._core import UnsupportedError
+from spotweld._explain import Explanation, Kernel, explain
+from spotweld._options import config
+from spotweld._stats import stats
+from spotweld._survey import Fallback
+
+__all__ = [
+    "Explanation",
+    "Fallback",
+    "Kernel",
+    "UnsupportedError",
+    "backend",
+    "config",
+    "explain",
+    "stats",
+]

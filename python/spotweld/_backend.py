@@ -1,0 +1,118 @@
+"""The backend of torch.compile: rewrites Dynamo's graph so that regions replace their nodes."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from spotweld import _core
+from spotweld._examples import example_of
+from spotweld._options import Options, current_options
+from spotweld._region import Region
+from spotweld._survey import Fallback, Verdict, name_of, survey
+from spotweld._symbols import Symbols, detach_size_queries
+
+# They choose CUDA graphs and searches for matrix products, so here all mean the same.
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[object],
+    *,
+    mode: str = "default",
+    options: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(..., backend="spotweld")` calls for each graph."""
+    if mode not in _MODES:
+        raise ValueError(f"torch.compile has no mode {mode!r}. It has: {', '.join(_MODES)}.")
+    chosen = current_options().updated(options or {})
+    function, _ = compile_graph(module, chosen, lambda region: region.core.run)
+    return function
+
+
+def compile_graph(
+    module: fx.GraphModule, options: Options, caller: Callable[[Region], Callable[..., Any]]
+) -> tuple[Callable[..., Any], list[Fallback]]:
+    """A function that does what `module` does, running each region through `caller(region)`."""
+    detach_size_queries(module.graph)
+    verdicts = survey(module.graph)
+    nodes = list(verdicts)
+    rewriter = _Rewriter(module)
+    fallbacks = []
+    for step in _core.form_regions(_facts(verdicts), options.single_ops):
+        members = [nodes[number] for number in step.nodes]
+        if step.fused:
+            region = Region(members, verdicts, options)
+            rewriter.call(region, caller(region))
+            continue
+        for node in members:
+            rewriter.keep(node)
+            if fallback := _fallback_of(node, verdicts[node], options.strict):
+                fallbacks.append(fallback)
+    return rewriter.finish(), fallbacks
+
+
+def _facts(verdicts: dict[fx.Node, Verdict]) -> list[_core.NodeFacts]:
+    numbers = {node: number for number, node in enumerate(verdicts)}
+    return [
+        _core.NodeFacts(
+            kind=verdict.kind,
+            inputs=[numbers[each] for each in node.all_input_nodes],
+            aliases=[numbers[each] for each in verdict.aliases],
+            writes=[numbers[each] for each in verdict.writes],
+            bytes=verdict.bytes,
+            primitives=verdict.fragment.trial.primitives if verdict.fragment else 0,
+        )
+        for node, verdict in verdicts.items()
+    ]
+
+
+def _fallback_of(node: fx.Node, verdict: Verdict, strict: bool) -> Fallback | None:
+    if verdict.kind == _core.NodeKind.COMPUTE:
+        return Fallback(name_of(node), "one primitive is all the graph does (see single_ops)")
+    if verdict.refusal is None:
+        return None
+    op, reason = verdict.refusal.op or name_of(node), verdict.refusal.reason
+    if strict and verdict.refusal.supported:
+        raise _core.UnsupportedError(f"strict forbids leaving {op} to PyTorch: {reason}")
+    return Fallback(op, reason)
+
+
+class _Rewriter:
+    """Builds the new graph. FX's generated code drops each value after its last use."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self._module = module
+        self._graph = fx.Graph()
+        self._copies: dict[fx.Node, fx.Node] = {}
+        self._symbols = Symbols()
+        self._constants = 0
+
+    def keep(self, node: fx.Node) -> None:
+        self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
+        self._symbols.note(example_of(node), self._copies[node])
+
+    def call(self, region: Region, function: Callable[..., Any]) -> None:
+        arguments = [self._copies[input] for input in region.inputs]
+        arguments += map(self._extra, region.extras)
+        call = self._graph.create_node("call_function", function, tuple(arguments), name="region")
+        if len(region.outputs) == 1:
+            self._copies[region.outputs[0]] = call
+            return
+        for position, output in enumerate(region.outputs):
+            self._copies[output] = self._graph.call_function(operator.getitem, (call, position))
+
+    def finish(self) -> Callable[..., Any]:
+        return fx.GraphModule(self._module, self._graph).forward
+
+    def _extra(self, extra: Any) -> fx.Node:
+        if not isinstance(extra, torch.Tensor):
+            return self._symbols.node_for(extra, self._graph)
+        self._constants += 1
+        name = f"spotweld_constant_{self._constants}"
+        setattr(self._module, name, extra)
+        return self._graph.get_attr(name)

@@ -1,0 +1,133 @@
+"""Shows what a program compiles to."""
+
+import collections
+import contextlib
+import dataclasses
+import inspect
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from spotweld._backend import compile_graph
+from spotweld._core import UnsupportedError
+from spotweld._options import current_options
+from spotweld._region import Region
+from spotweld._survey import Fallback, name_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    ops: list[str]  # The ATen ops that it computes, in program order.
+    schedule: str
+    ir: str = dataclasses.field(repr=False)  # The kernel IR, with this call's sizes.
+    source: str = dataclasses.field(repr=False)  # What the target's compiler was given.
+
+
+@dataclasses.dataclass
+class Explanation:
+    """One entry for each kernel launch and each op that PyTorch ran, except pure views."""
+
+    kernels: list[Kernel] = dataclasses.field(default_factory=list)
+    fallbacks: list[Fallback] = dataclasses.field(default_factory=list)
+
+    def __str__(self) -> str:
+        kernels = [f"{kernel.schedule}: {', '.join(kernel.ops)}" for kernel in self.kernels]
+        fallbacks = [f"{fallback.op}: {fallback.reason}" for fallback in self.fallbacks]
+        lines = []
+        for title, rows in (("Kernel launches", kernels), ("Ops left to PyTorch", fallbacks)):
+            lines.append(f"{title}: {len(rows)}")
+            lines += (f"{n:5} x {row}" for row, n in collections.Counter(rows).items())
+        return "\n".join(lines)
+
+
+class Explainer:
+    """A backend for torch.compile that writes down what it runs."""
+
+    def __init__(self) -> None:
+        self.explanation = Explanation()
+
+    def __call__(self, module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+        function, fallbacks = compile_graph(module, current_options(), self._reporting)
+
+        def run(*arguments: object) -> Any:
+            self.explanation.fallbacks += fallbacks
+            return function(*arguments)
+
+        return run
+
+    def _reporting(self, region: Region) -> Callable[..., Any]:
+        def run(*arguments: object) -> Any:
+            explanation = self.explanation
+            try:
+                reports = region.core.report(*arguments)
+            except UnsupportedError as error:
+                explanation.fallbacks += (Fallback(name_of(n), str(error)) for n in region.nodes)
+            else:
+                explanation.kernels += (Kernel(r.ops, r.schedule, r.ir, r.source) for r in reports)
+            return region.core.run(*arguments)
+
+        return run
+
+
+def explain(
+    program: Callable[..., Any], *args: Any, target: str = "cpu", **kwargs: Any
+) -> Explanation:
+    """Runs `program` once, on copies of the arguments and under `spotweld.config`."""
+    if target != "cpu":
+        raise ValueError(f"Spotweld has no target {target!r}. It has: cpu.")
+    explainer = Explainer()
+    modules = [x for x in tree_leaves((program, args, kwargs)) if isinstance(x, torch.nn.Module)]
+    args, kwargs = copy_tensors((args, kwargs))
+    with torch.random.fork_rng(devices=[]), _restoring_buffers(modules):
+        _compile_apart(program, explainer)(*args, **kwargs)
+    return explainer.explanation
+
+
+def _compile_apart(program: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles without using up the recompile limit of the program's own code."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return program(*args, **kwargs)
+
+    # Dynamo keeps its cache on the code object, so each explanation gets one of its own.
+    fresh = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
+    # That does not cover the frames after a graph break. Newer versions of PyTorch can.
+    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    isolation: dict[str, Any] = {"isolate_recompiles": True} if can_isolate else {}
+    return torch.compile(fresh, backend=backend, dynamic=False, **isolation)
+
+
+def copy_tensors(values: Any) -> Any:
+    """Copies the tensors in `values`, keeping their strides and the memory that they share."""
+    storages: dict[int, torch.UntypedStorage] = {}
+    tensors: dict[int, torch.Tensor] = {}
+
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
+        if not plain or x.is_quantized or x.is_nested or x.is_conj() or x.is_neg():
+            return x.clone()
+        storage = x.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = storage.clone()
+        twin = x.new_empty(0).set_(
+            storages[storage._cdata], x.storage_offset(), x.shape, x.stride()
+        )
+        twin.requires_grad_(x.requires_grad)
+        return twin if x.is_leaf else twin.clone()  # Only a non-leaf may be overwritten.
+
+    return tree_map_only(torch.Tensor, lambda x: tensors.setdefault(id(x), copy(x)), values)
+
+
+@contextlib.contextmanager
+def _restoring_buffers(modules: list[torch.nn.Module]) -> Iterator[None]:
+    saved = [(buffer, buffer.clone()) for module in modules for buffer in module.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, before in saved:
+            if not torch.equal(buffer, before):
+                buffer.data.copy_(before)

@@ -1,0 +1,124 @@
+"""Turns the ATen calls of one node into a piece of a program, and tries it on the example sizes."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from spotweld import _core
+from spotweld._examples import CORE_DTYPES, SYMBOLIC, hint_of, sizes_of, tensors_in
+from spotweld._symbols import Expr
+
+_MEMORY_FORMATS = {
+    torch.contiguous_format: _core.MemoryFormat.CONTIGUOUS,
+    torch.preserve_format: _core.MemoryFormat.PRESERVE,
+    torch.channels_last: _core.MemoryFormat.CHANNELS_LAST,
+    torch.channels_last_3d: _core.MemoryFormat.CHANNELS_LAST_3D,
+}
+
+# Where an argument comes from: the node's input at a position, a constant, or a symbolic number.
+Source = int | torch.Tensor | Expr
+
+
+@dataclasses.dataclass(frozen=True)
+class Fragment:
+    program: _core.Program
+    sources: list[Source]  # One for each argument.
+    trial: _core.Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class Refusal:
+    """Why a node stays in PyTorch."""
+
+    op: str | None  # None: the node's own name will do.
+    reason: str
+    supported: bool = False  # The op is in the table, so `strict` objects.
+
+
+class FragmentBuilder:
+    def __init__(self, inputs: list[Any]) -> None:
+        self.saw_op = False
+        self._builder = _core.ProgramBuilder()
+        self._sources: list[Source] = []
+        self._examples: list[object] = []
+        self._numbers: dict[Expr, _core.Ref] = {}
+        # Keyed by identity, so the tensors are kept alive too.
+        self._tensors: dict[int, tuple[torch.Tensor, _core.Ref]] = {}
+        for position, value in enumerate(inputs):
+            if isinstance(value, torch.Tensor) and value.dtype in CORE_DTYPES:
+                self._add_tensor(value, position)
+
+    def constant(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Makes a literal such as torch.tensor([1, 2]) an argument."""
+        if not isinstance(tensor, FakeTensor) and tensor.is_cpu and tensor.dtype in CORE_DTYPES:
+            self._add_tensor(tensor, tensor)
+        return tensor
+
+    def add_call(self, op: str, operands: list[Any], result: object) -> Refusal | None:
+        results = list(tensors_in(result))
+        try:
+            refs = self._builder.add_call(op, self._operand(operands), len(results))
+        except _core.UnsupportedError as error:
+            return Refusal(None, str(error))
+        self._tensors.update({id(x): (x, ref) for x, ref in zip(results, refs, strict=True)})
+        return None
+
+    def finish(
+        self, results: list[torch.Tensor], expected: list[torch.Tensor]
+    ) -> Fragment | Refusal:
+        if not self.saw_op:
+            return Refusal(None, "it calls no ATen op")
+        try:
+            refs = self._operand(results)
+            program = self._builder.finish(refs, CORE_DTYPES[torch.get_default_dtype()])
+            trial = program.trial(self._examples)
+        except (_core.UnsupportedError, _core.InternalError) as error:
+            return Refusal(None, str(error), supported=True)
+        except (RuntimeError, IndexError, ValueError) as error:
+            return Refusal(None, str(error))  # Bad input, which PyTorch will report.
+        wanted = [(CORE_DTYPES.get(x.dtype), sizes_of(x)) for x in expected]
+        # A function may return the tensor that it wrote to where Dynamo records nothing.
+        if wanted and trial.results != wanted:
+            reason = f"its decomposition gives {trial.results}, and PyTorch {wanted}"
+            return Refusal(None, reason, supported=True)
+        return Fragment(program, self._sources, trial)
+
+    def _add_argument(self, source: Source, example: object) -> _core.Ref:
+        self._sources.append(source)
+        self._examples.append(example)
+        return self._builder.add_argument()
+
+    def _add_tensor(self, tensor: torch.Tensor, source: Source) -> None:
+        strides = [hint_of(stride) for stride in tensor.stride()]
+        example = (CORE_DTYPES[tensor.dtype], sizes_of(tensor), strides)
+        self._tensors[id(tensor)] = tensor, self._add_argument(source, example)
+
+    def _number(self, number: Any) -> object:
+        expr, hint = number.node.expr, hint_of(number)
+        if hint is None:
+            raise _core.UnsupportedError("a number depends on data")
+        if not expr.free_symbols:
+            return hint
+        if expr not in self._numbers:
+            self._numbers[expr] = self._add_argument(expr, hint)
+        return self._numbers[expr]
+
+    def _operand(self, value: Any) -> Any:
+        """The core refuses what passes through here unchanged and is no number or string."""
+        if isinstance(value, torch.Tensor):
+            if id(value) not in self._tensors:
+                raise _core.UnsupportedError("it reads a tensor that is not in the graph")
+            return self._tensors[id(value)][1]
+        if isinstance(value, list | tuple):
+            return [self._operand(item) for item in value]
+        if isinstance(value, SYMBOLIC):
+            return self._number(value)
+        if isinstance(value, torch.dtype):
+            return CORE_DTYPES.get(value, value)
+        if isinstance(value, torch.memory_format):
+            return _MEMORY_FORMATS[value]
+        if value is torch.strided or (isinstance(value, torch.device) and value.type == "cpu"):
+            return None
+        return value

@@ -1,0 +1,76 @@
+"""The options, and the three places that set them: the process, a `with` block, and one compile."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+
+from spotweld import _core
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    single_ops: bool = False
+    strict: bool = False
+    keep_float32: bool = False
+    fuse_siblings: bool = True
+    interpret: bool = False
+
+    def updated(self, changes: Mapping[str, object]) -> "Options":
+        checked = {}
+        for name, value in changes.items():
+            if name not in _NAMES:
+                raise ValueError(f"Spotweld has no option {name!r}. It has: {', '.join(_NAMES)}.")
+            if not isinstance(value, bool):
+                raise TypeError(f"Spotweld's option {name!r} is True or False, not {value!r}.")
+            checked[name] = value
+        return dataclasses.replace(self, **checked)
+
+    def for_core(self) -> _core.Options:
+        core = _core.Options()
+        core.keep_float32 = self.keep_float32
+        core.fuse_siblings = self.fuse_siblings
+        core.interpret = self.interpret
+        return core
+
+
+_NAMES = [field.name for field in dataclasses.fields(Options)]
+_process = Options()
+_block: ContextVar[Mapping[str, bool]] = ContextVar("options", default=MappingProxyType({}))
+
+
+def current_options() -> Options:
+    return _process.updated(_block.get())
+
+
+class Config:
+    """The options of graphs that are compiled from now on. Compiled graphs keep theirs.
+
+    spotweld.config.strict = True           # for the process
+    with spotweld.config(strict=True): ...  # for a block, in this thread
+    """
+
+    def __getattr__(self, name: str) -> bool:
+        if name not in _NAMES:
+            raise AttributeError(f"Spotweld has no option {name!r}.")
+        return bool(getattr(current_options(), name))
+
+    def __setattr__(self, name: str, value: bool) -> None:
+        global _process
+        _process = _process.updated({name: value})
+
+    @contextlib.contextmanager
+    def __call__(self, **changes: bool) -> Iterator[None]:
+        _process.updated(changes)  # Reports a mistake here, and not from inside Dynamo.
+        token = _block.set({**_block.get(), **changes})
+        try:
+            yield
+        finally:
+            _block.reset(token)
+
+    def __repr__(self) -> str:
+        return repr(current_options())
+
+
+config = Config()

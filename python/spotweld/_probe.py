@@ -1,0 +1,226 @@
+"""Finds the ATen calls behind one node of Dynamo's graph, by running it on its fake values."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._C import DispatchKey
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from spotweld import _core
+from spotweld._examples import example_of, tensors_in
+from spotweld._fragment import Fragment, FragmentBuilder, Refusal
+
+aten = torch.ops.aten
+
+# PyTorch's libraries do these well, so they are never looked into.
+_LIBRARY_OPS = {
+    "matrix products": "linear matmul mm bmm addmm baddbmm addbmm mv addmv einsum tensordot"
+    " bilinear",
+    "convolutions": "convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d"
+    " conv_transpose3d",
+    "attention kernels": "scaled_dot_product_attention",
+}
+_LIBRARY_REASONS = {
+    op: f"{family} run in PyTorch" for family, ops in _LIBRARY_OPS.items() for op in ops.split()
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """What a node does. Its inputs are named by their position in `all_input_nodes`."""
+
+    outcome: Fragment | Refusal
+    aliases: list[int]  # The inputs that it may return a view of, on some strides.
+    has_effects: bool  # It writes to a tensor, or calls code that we know nothing of.
+
+
+class Prober:
+    """Probes nodes under the ambient grad mode and autocast, once for each distinct call."""
+
+    def __init__(self, fake_mode: FakeTensorMode) -> None:
+        self._fake_mode = fake_mode
+        self._known: dict[tuple[object, ...], Probe] = {}
+
+    def probe(self, node: fx.Node) -> Probe:
+        positions = {input: position for position, input in enumerate(node.all_input_nodes)}
+        described = fx.map_arg(
+            (node.args, node.kwargs),
+            lambda input: (positions[input], _describe(example_of(input))),
+        )
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        # Only as text do 1, 1.0 and True differ, and 0.0 and -0.0.
+        key = (node.target, repr(described), autocast)
+        if key not in self._known:
+            with self._fake_mode, torch.no_grad(), enable_python_dispatcher():
+                self._known[key] = _run(node)
+        return self._known[key]
+
+
+def _describe(example: object) -> Any:
+    if not isinstance(example, torch.Tensor):
+        return example
+    return example.dtype, example.device, example.shape, example.stride(), example.is_neg()
+
+
+def _run(node: fx.Node) -> Probe:
+    values: dict[fx.Node, Any] = {}
+    for input in node.all_input_nodes:
+        value = example_of(input)
+        # A no-op gives two nodes one example, though at run time they may be different tensors.
+        repeated = isinstance(value, torch.Tensor) and any(value is v for v in values.values())
+        values[input] = value.detach() if repeated else value
+    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+
+    recorder = _Recorder(list(values.values()))
+    # Below autograd, composite ops arrive whole. Autocast is above it, so its casts are seen.
+    with torch._C._AutoDispatchBelowAutograd(), recorder:
+        result = _callee(node)(*args, **kwargs)
+    return recorder.finish(list(tensors_in(result)), list(tensors_in(example_of(node))))
+
+
+def _callee(node: fx.Node) -> Callable[..., Any]:
+    if node.target in ("contiguous", torch.Tensor.contiguous):
+        # The method calls nothing if the fake strides suit it, but the real ones may not.
+        return aten.contiguous.default
+    target = node.target
+    if isinstance(target, str):
+        return lambda self, *args, **kwargs: getattr(self, target)(*args, **kwargs)
+    return target
+
+
+@functools.cache
+def _has_kernel(op: OpOverload, key: DispatchKey) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
+def _is_composite(op: OpOverload) -> bool:
+    # Some have a CPU kernel too, and their decomposition is then not what eager runs.
+    return _has_kernel(op, DispatchKey.CompositeImplicitAutograd) and not _has_kernel(
+        op, DispatchKey.CPU
+    )
+
+
+def _has_effects(op: OpOverload, operands: dict[str, Any]) -> bool:
+    if op.namespace != "aten" or op._schema.is_mutable:
+        return True
+    # The norms update their running statistics, though their schemas do not say so.
+    return operands.get("running_mean") is not None and bool(
+        operands.get("training", operands.get("use_input_stats", True))
+    )
+
+
+def _operands(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of the schema's, in its order, with defaults filled in."""
+    operands = {}
+    for position, parameter in enumerate(op._schema.arguments):
+        if position < len(args):
+            operands[parameter.name] = args[position]
+        elif parameter.name in kwargs:
+            operands[parameter.name] = kwargs[parameter.name]
+        else:
+            operands[parameter.name] = _default_of(parameter)
+    return operands
+
+
+def _default_of(parameter: torch.Argument) -> object:
+    # Schemas hold these enums as plain integers.
+    default, kind = parameter.default_value, str(parameter.real_type)
+    if default is None or "Layout" in kind:
+        return None
+    if "MemoryFormat" in kind:
+        return (torch.contiguous_format, torch.preserve_format)[default]
+    return {4: torch.int64}[default] if "ScalarType" in kind else default
+
+
+class _Recorder(TorchDispatchMode):
+    """Writes down calls until one is refused, and from then on only watches for effects."""
+
+    def __init__(self, inputs: list[Any]) -> None:
+        super().__init__()
+        self._builder = FragmentBuilder(inputs)
+        self._autocast = torch.is_autocast_enabled("cpu")
+        self._refusal: Refusal | None = None
+        self._has_effects = False
+        self._outer_op: str | None = None  # The composite that is being looked into.
+        # Keyed by identity, so the tensors are kept alive too.
+        self._viewed = {id(x): (x, position) for position, x in enumerate(inputs)}
+
+    def finish(self, results: list[torch.Tensor], expected: list[torch.Tensor]) -> Probe:
+        aliases = {self._viewed[id(x)][1] for x in results if id(x) in self._viewed}
+        outcome = self._refusal or self._builder.finish(results, expected)
+        return Probe(outcome, sorted(aliases), self._has_effects or not self._builder.saw_op)
+
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim" or op in _QUERIES:
+            return op(*args, **kwargs)
+        if op is aten.detach_.default:  # Part of torch.tensor().
+            return args[0]
+
+        operands = _operands(op, args, kwargs)
+        self._has_effects |= _has_effects(op, operands)
+        self._builder.saw_op = True
+        name = self._table_name(op)
+        short = op.overloadpacket.__name__
+        known = op.namespace == "aten" and short not in _LIBRARY_REASONS and _core.is_known_op(name)
+        if not known and self._refusal is None:
+            if short not in _LIBRARY_REASONS and _is_composite(op):
+                with self._inside(op):
+                    return op.decompose(*args, **kwargs)
+            missing = f"{op} is not in the op table"
+            self._refusal = Refusal(self._outer_op or short, _LIBRARY_REASONS.get(short, missing))
+
+        # As Dynamo ran it, so that the fake mode's cache answers and no new guard arises.
+        with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False):
+            result = op(*args, **kwargs)
+        if args and id(args[0]) in self._viewed and any(r.alias_info for r in op._schema.returns):
+            position = self._viewed[id(args[0])][1]
+            self._viewed.update({id(x): (x, position) for x in tensors_in(result)})
+        if self._refusal is None:
+            if op is aten.lift_fresh.default:
+                operands = {"self": self._builder.constant(args[0]), "memory_format": None}
+            self._refusal = self._builder.add_call(name, list(operands.values()), result)
+        return result
+
+    def _table_name(self, op: OpOverload) -> str:
+        if op is aten.lift_fresh.default:  # A constant, which each run must get a copy of.
+            return "clone"
+        # A composite chose `view` because it suits the fake strides. It may not suit the real ones.
+        if self._outer_op and op in (aten.view.default, aten._unsafe_view.default):
+            return "reshape"
+        return op.__name__.removesuffix(".default")
+
+    @contextlib.contextmanager
+    def _inside(self, op: OpOverload) -> Iterator[None]:
+        outer = self._outer_op
+        self._outer_op = outer or op.overloadpacket.__name__
+        # Autocast goes on inside a composite, unless it has a rule for the whole.
+        casts = self._autocast and not _has_kernel(op, DispatchKey.AutocastCPU)
+        with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not casts), self:
+            yield
+        self._outer_op = outer
+
+
+_QUERIES = {
+    aten.sym_size.default,
+    aten.sym_stride.default,
+    aten.sym_numel.default,
+    aten.sym_storage_offset.default,
+    aten.is_contiguous.default,
+    aten.is_contiguous.memory_format,
+    aten.dim.default,
+}

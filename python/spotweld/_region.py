@@ -1,0 +1,95 @@
+"""Joins nodes into one callable, which runs kernels or else the nodes themselves."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from spotweld import _core, _host
+from spotweld._examples import CORE_DTYPES, example_of
+from spotweld._fragment import Source
+from spotweld._options import Options
+from spotweld._stats import count_fallback
+from spotweld._survey import Verdict
+from spotweld._symbols import Expr
+
+_HOST = _core.Host(_host)
+_FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+
+
+class Region:
+    """Its arguments are the values of `inputs`, then `extras`. It returns those of `outputs`."""
+
+    def __init__(
+        self, nodes: list[fx.Node], verdicts: dict[fx.Node, Verdict], options: Options
+    ) -> None:
+        inside = set(nodes)
+        needed = (input for node in nodes for input in node.all_input_nodes)
+        self.nodes = nodes
+        self.inputs = [input for input in dict.fromkeys(needed) if input not in inside]
+        self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
+        self.extras: list[torch.Tensor | Expr] = []  # Constants, and numbers that no input holds.
+        fallback = _Fallback(nodes, self.inputs, self.outputs, options.strict)
+        self.core = _core.Region(_HOST, self._program(verdicts), options.for_core(), fallback)
+
+    def _program(self, verdicts: dict[fx.Node, Verdict]) -> _core.Program:
+        builder = _core.ProgramBuilder()
+        values = {input: [builder.add_argument()] for input in self.inputs}
+        extras = {
+            example_of(input).node.expr: values[input][0]
+            for input in self.inputs
+            if isinstance(example_of(input), torch.SymInt | torch.SymFloat)
+        }
+
+        def argument(node: fx.Node, source: Source) -> _core.Ref:
+            if isinstance(source, int):
+                return values[node.all_input_nodes[source]][0]
+            key = id(source) if isinstance(source, torch.Tensor) else source
+            if key not in extras:
+                extras[key] = builder.add_argument()
+                self.extras.append(source)
+            return extras[key]
+
+        for node in self.nodes:
+            if fragment := verdicts[node].fragment:
+                arguments = [argument(node, source) for source in fragment.sources]
+                values[node] = builder.splice(fragment.program, arguments, _location_of(node))
+            else:
+                position: Any = node.args[1]
+                values[node] = [values[node.all_input_nodes[0]][position]]
+        results = [values[node][0] for node in self.outputs]
+        return builder.finish(results, CORE_DTYPES[torch.get_default_dtype()])
+
+
+def _location_of(node: fx.Node) -> str:
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return f"{os.path.basename(frames[-1][0])}:{frames[-1][1]}" if frames else ""
+
+
+class _Fallback:
+    """Runs a region's own nodes in PyTorch, for a call that kernels cannot take."""
+
+    def __init__(
+        self, nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node], strict: bool
+    ) -> None:
+        self._nodes, self._inputs, self._outputs, self._strict = nodes, inputs, outputs, strict
+
+    def __call__(self, reason: str, *arguments: object) -> Any:
+        if self._strict:
+            raise _core.UnsupportedError(f"strict forbids leaving this call to PyTorch: {reason}")
+        count_fallback()
+        return self._function(*arguments[: len(self._inputs)])
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        graph = fx.Graph()
+        copies = {input: graph.placeholder(input.name) for input in self._inputs}
+        for node in self._nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        results = tuple(copies[node] for node in self._outputs)
+        graph.output(results[0] if len(results) == 1 else results)
+        return fx.GraphModule({}, graph).forward

@@ -1,0 +1,216 @@
+"""Decides, for each node of Dynamo's graph, whether it is ours and what it may be moved across."""
+
+import dataclasses
+import operator
+from collections.abc import Iterator
+
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+
+from spotweld._ambience import Ambience
+from spotweld._core import NodeKind
+from spotweld._examples import (
+    NUMBER,
+    SYMBOLIC,
+    bytes_of,
+    example_of,
+    is_dense,
+    objection_to,
+    storage_of,
+    tensors_in,
+)
+from spotweld._fragment import Fragment, Refusal
+from spotweld._probe import Prober
+from spotweld._symbols import Symbols
+
+# These change a tensor's shape, memory or autograd state. Its one example then tells the truth
+# for only part of the graph.
+_METADATA_OPS = frozenset(
+    "t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_ as_strided_ resize_ resize_as_ set_"
+    " detach_ requires_grad_".split()
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fallback:
+    """An op that PyTorch runs."""
+
+    op: str
+    reason: str
+
+
+@dataclasses.dataclass
+class Verdict:
+    kind: NodeKind
+    fragment: Fragment | None = None  # None also for picking one result out of a tuple of ours.
+    refusal: Refusal | None = None  # None also for bookkeeping, which is no op on tensors.
+    aliases: list[fx.Node] = dataclasses.field(default_factory=list)
+    writes: list[fx.Node] = dataclasses.field(default_factory=list)
+    bytes: int = 0
+
+
+def name_of(node: fx.Node) -> str:
+    target = node.target
+    if isinstance(target, OpOverload):
+        target = target.overloadpacket
+    return target if isinstance(target, str) else getattr(target, "__name__", str(target))
+
+
+def survey(graph: fx.Graph) -> dict[fx.Node, Verdict]:
+    """In the graph's order, which first changes so that tuples are unpacked at once."""
+    for node in list(graph.nodes):
+        if _unpacks(node):
+            node.all_input_nodes[0].append(node)
+    surveyor = _Surveyor(graph)
+    with Ambience() as ambience:
+        for node in graph.nodes:
+            surveyor.judge(node, ambience)
+    return surveyor.verdicts
+
+
+def _unpacks(node: fx.Node) -> bool:
+    return (
+        node.target is operator.getitem
+        and isinstance(node.args[0], fx.Node)
+        and isinstance(node.args[1], int)
+        and isinstance(example_of(node.args[0]), tuple | list)
+    )
+
+
+class _Surveyor:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.verdicts: dict[fx.Node, Verdict] = {}
+        self._prober = Prober(_fake_mode_of(graph))
+        self._symbols = Symbols()
+        self._unreliable = {id(x) for node in graph.nodes for x in _reshaped_in_place(node)}
+
+    def judge(self, node: fx.Node, ambience: Ambience) -> None:
+        verdict = self._classify(node, ambience)
+        _account_for_memory(node, verdict)
+        self.verdicts[node] = verdict
+        self._symbols.note(example_of(node), node)
+
+    def _classify(self, node: fx.Node, ambience: Ambience) -> Verdict:
+        inputs = node.all_input_nodes
+        if node.op in ("placeholder", "get_attr"):
+            return Verdict(NodeKind.INPUT)
+        if _unpacks(node):
+            ours = self.verdicts[inputs[0]].fragment is not None
+            return Verdict(NodeKind.VIEW if ours else NodeKind.FOREIGN, aliases=inputs)
+        if _is_bookkeeping(node):
+            return Verdict(NodeKind.FOREIGN)
+        results = list(tensors_in(example_of(node)))
+        tensors = [x for input in inputs for x in tensors_in(example_of(input))] + results
+        if node.op == "output" or not tensors:
+            ambience.follow(node)
+            return Verdict(NodeKind.BARRIER, aliases=inputs)
+        if reason := self._why_opaque(node, tensors):
+            return Verdict(NodeKind.BARRIER, refusal=Refusal(None, reason), aliases=inputs)
+
+        try:
+            probe = self._prober.probe(node)
+        except Exception as error:  # Fake tensors raise every kind.
+            refusal = Refusal(None, f"it fails on fake tensors: {error}")
+            return Verdict(NodeKind.BARRIER, refusal=refusal, aliases=inputs)
+        aliases = [inputs[position] for position in probe.aliases]
+        outcome = probe.outcome
+        if objection := next(filter(None, map(objection_to, tensors)), None):
+            outcome = Refusal(None, objection)
+        elif isinstance(outcome, Fragment):
+            outcome = self._objection_in_context(node, outcome, tensors, ambience) or outcome
+        if isinstance(outcome, Refusal):
+            kind = NodeKind.BARRIER if probe.has_effects else NodeKind.FOREIGN
+            return Verdict(kind, refusal=outcome, aliases=aliases)
+        kind = NodeKind.COMPUTE if outcome.trial.computes else NodeKind.VIEW
+        written = [outcome.sources[argument] for argument in outcome.trial.written]
+        writes = [inputs[source] for source in written if isinstance(source, int)]
+        return Verdict(kind, outcome, aliases=aliases, writes=writes)
+
+    def _why_opaque(self, node: fx.Node, tensors: list[torch.Tensor]) -> str | None:
+        """Why running the node on its examples would be unsafe, or would tell us nothing."""
+        if isinstance(node.target, HigherOrderOperator):
+            return "higher-order ops run in PyTorch"
+        if not _is_pytorch_function(node):
+            return "it is not one of PyTorch's ops"
+        for tensor in tensors:
+            if not is_dense(tensor):
+                return objection_to(tensor)
+            if id(tensor) in self._unreliable:
+                return "a tensor's shape, memory or autograd state is changed in place"
+        for input in node.all_input_nodes:
+            if not isinstance(example_of(input), (torch.Tensor, *NUMBER)):
+                return "an operand is neither a tensor nor a number"
+        if example_of(node) is None and node.target is not operator.setitem:
+            return "it runs only for its effects"
+        return None
+
+    def _objection_in_context(
+        self, node: fx.Node, fragment: Fragment, tensors: list[torch.Tensor], ambience: Ambience
+    ) -> Refusal | None:
+        if ambience.dual_levels:
+            return Refusal(None, "forward-mode differentiation is active")
+        if any(x.requires_grad for x in tensors):
+            if ambience.records_gradients or node.kwargs.get("requires_grad"):
+                return Refusal(None, "it needs a gradient", supported=True)
+            if name_of(node) in ("detach", "_get_data_attr"):
+                return Refusal(None, "it detaches a tensor that requires a gradient")
+        example = example_of(node)
+        if isinstance(example, tuple | list):
+            all_tensors = all(isinstance(item, torch.Tensor) for item in example)
+            if not all_tensors or not all(map(_unpacks, node.users)):
+                return Refusal(None, "its results are used as one sequence")
+        elif not isinstance(example, torch.Tensor | None):
+            return Refusal(None, "it returns no tensor")
+        numbers = (x for x in fragment.sources if not isinstance(x, int | torch.Tensor))
+        if not all(map(self._symbols.can_compute, numbers)):
+            return Refusal(None, "a symbolic size has no source in the graph")
+        return None
+
+
+def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
+    examples = (x for node in graph.nodes for x in tensors_in(example_of(node)))
+    modes = (x.fake_mode for x in examples if isinstance(x, FakeTensor))
+    return next(modes, None) or FakeTensorMode()
+
+
+def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:
+    changed: list[fx.Node] = []
+    if node.op.startswith("call") and name_of(node) in _METADATA_OPS:
+        changed = [node, *node.all_input_nodes[:1]]
+    fx.map_arg(node.kwargs.get("out"), changed.append)  # It may be resized.
+    for each in changed:
+        yield from tensors_in(example_of(each))
+
+
+def _is_bookkeeping(node: fx.Node) -> bool:
+    """Arithmetic on numbers, questions about tensors, and PyTorch's usage log."""
+    return node.target is torch._C._log_api_usage_once or isinstance(
+        example_of(node), (*SYMBOLIC, torch.Size)
+    )
+
+
+def _is_pytorch_function(node: fx.Node) -> bool:
+    if node.op == "call_method":
+        return isinstance(example_of(node.all_input_nodes[0]), torch.Tensor)
+    if isinstance(node.target, OpOverload | OpOverloadPacket):
+        return True
+    owner = getattr(node.target, "__objclass__", node.target)
+    package = (getattr(owner, "__module__", None) or "").partition(".")[0]
+    return node.op == "call_function" and package in ("torch", "_operator")
+
+
+def _account_for_memory(node: fx.Node, verdict: Verdict) -> None:
+    """Adds the aliases that the examples show, first, and counts what is left as allocated."""
+    owners = {
+        storage_of(x): input
+        for input in node.all_input_nodes
+        for x in tensors_in(example_of(input))
+        if is_dense(x)
+    }
+    for result in tensors_in(example_of(node)):
+        if is_dense(result) and (owner := owners.get(storage_of(result))):
+            verdict.aliases = [owner, *verdict.aliases]
+        else:
+            verdict.bytes += bytes_of(result)

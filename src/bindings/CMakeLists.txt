@@ -1,0 +1,24 @@
+# The Python extension, spotweld._core.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE module.cpp torch_host.cpp torch_region.cpp)
+target_link_libraries(_core PRIVATE spotweld spotweld_frontend)
+
+# Triton and Numba bring LLVMs of their own into the process, so ours must not be visible.
+if(APPLE)
+  target_link_options(_core PRIVATE LINKER:-exported_symbol,_PyInit__core)
+elseif(UNIX)
+  target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION spotweld)
+else()
+  # Beside the Python sources, so that a checkout imports as it is.
+  set_target_properties(_core PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/spotweld)
+endif()

@@ -1,0 +1,185 @@
+// The extension `spotweld._core`. Its types are listed for mypy in python/spotweld/_core.pyi.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <exception>
+#include <tuple>
+#include <utility>
+
+#include "bindings/torch_host.h"
+#include "bindings/torch_region.h"
+#include "spotweld/frontend/program_builder.h"
+#include "spotweld/frontend/regions.h"
+#include "spotweld/frontend/trial.h"
+#include "spotweld/runtime/stats.h"
+
+namespace spotweld {
+namespace {
+
+using nb::literals::operator""_a;
+
+void bind_errors(nb::module_& module) {
+  const auto define = [&](const char* name, const char* qualified, PyObject* base) {
+    PyObject* type = PyErr_NewException(qualified, base, nullptr);  // Lives as long as the process.
+    if (type == nullptr) throw nb::python_error();
+    module.attr(name) = nb::handle(type);
+    return type;
+  };
+  static PyObject* const unsupported =
+      define("UnsupportedError", "spotweld.UnsupportedError", PyExc_NotImplementedError);
+  static PyObject* const internal =
+      define("InternalError", "spotweld._core.InternalError", PyExc_RuntimeError);
+
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    const auto type_of = [](ErrorKind kind) {
+      switch (kind) {
+        case ErrorKind::Runtime: return PyExc_RuntimeError;
+        case ErrorKind::Index: return PyExc_IndexError;
+        case ErrorKind::Value: return PyExc_ValueError;
+        case ErrorKind::NotImplemented: return PyExc_NotImplementedError;
+        case ErrorKind::Unsupported: return unsupported;
+        case ErrorKind::Internal: break;
+      }
+      return internal;
+    };
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      PyErr_SetString(type_of(error.kind()), error.what());
+    }
+  });
+}
+
+Scalar number_from(nb::handle object) {
+  if (const auto number = scalar_of(object)) return *number;
+  fail(ErrorKind::Unsupported, "the operand {} is not supported", nb::repr(object).c_str());
+}
+
+Operand::List operands_from(nb::handle objects) {
+  Operand::List operands;
+  for (const nb::handle object : objects) {
+    auto& value = operands.emplace_back().value;
+    if (object.is_none()) continue;
+    if (nb::isinstance<Ref>(object)) {
+      value = nb::cast<Ref>(object);
+    } else if (nb::isinstance<nb::list>(object)) {
+      value = operands_from(object);
+    } else if (nb::isinstance<nb::str>(object)) {
+      value = nb::cast<std::string>(object);
+    } else if (object.type().is(nb::type<DType>())) {
+      value = nb::cast<DType>(object);
+    } else if (object.type().is(nb::type<MemoryFormat>())) {
+      value = nb::cast<MemoryFormat>(object);
+    } else {
+      value = number_from(object);
+    }
+  }
+  return operands;
+}
+
+/// Each example is a number, or a tensor's (dtype, sizes, strides).
+Trial trial_on(const Program& program, const nb::list& examples) {
+  std::vector<ArgumentSpec> arguments;
+  for (const nb::handle example : examples) {
+    if (nb::isinstance<nb::tuple>(example)) {
+      const auto [dtype, sizes, strides] = nb::cast<std::tuple<DType, Dims, Dims>>(example);
+      const auto own_number = static_cast<int>(arguments.size());
+      arguments.emplace_back(TensorSpec{dtype, {sizes, strides}, own_number});
+    } else {
+      arguments.emplace_back(number_from(example));
+    }
+  }
+  return run_trial(program, arguments);
+}
+
+void bind_programs(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (int code = 0; code <= static_cast<int>(DType::F64); ++code) {
+    const auto dtype = static_cast<DType>(code);
+    dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
+  }
+  nb::enum_<MemoryFormat>(module, "MemoryFormat")
+      .value("CONTIGUOUS", MemoryFormat::Contiguous)
+      .value("PRESERVE", MemoryFormat::Preserve)
+      .value("CHANNELS_LAST", MemoryFormat::ChannelsLast)
+      .value("CHANNELS_LAST_3D", MemoryFormat::ChannelsLast3d);
+
+  nb::class_<Ref>(module, "Ref").def_ro("id", &Ref::id);
+  nb::class_<Program>(module, "Program").def("trial", &trial_on);
+  nb::class_<ProgramBuilder>(module, "ProgramBuilder")
+      .def(nb::init<>())
+      .def("add_argument", &ProgramBuilder::add_argument)
+      .def("add_call",
+           [](ProgramBuilder& builder, std::string op, const nb::list& operands, int results) {
+             return builder.add_call({std::move(op), operands_from(operands), results});
+           })
+      .def("splice", &ProgramBuilder::splice)
+      .def("finish", &ProgramBuilder::finish);
+  nb::class_<Trial>(module, "Trial")
+      .def_ro("results", &Trial::results)
+      .def_ro("written", &Trial::written)
+      .def_ro("computes", &Trial::computes)
+      .def_ro("primitives", &Trial::primitives);
+  module.def("is_known_op", &is_known_op);
+}
+
+void bind_region_forming(nb::module_& module) {
+  using Nodes = std::vector<int>;
+  nb::enum_<NodeKind>(module, "NodeKind")
+      .value("INPUT", NodeKind::Input)
+      .value("COMPUTE", NodeKind::Compute)
+      .value("VIEW", NodeKind::View)
+      .value("FOREIGN", NodeKind::Foreign)
+      .value("BARRIER", NodeKind::Barrier);
+  nb::class_<NodeFacts>(module, "NodeFacts")
+      .def(nb::init<NodeKind, Nodes, Nodes, Nodes, int64_t, int>(), "kind"_a, "inputs"_a,
+           "aliases"_a, "writes"_a, "bytes"_a, "primitives"_a);
+  nb::class_<Step>(module, "Step").def_ro("fused", &Step::fused).def_ro("nodes", &Step::nodes);
+  module.def("form_regions", [](const std::vector<NodeFacts>& nodes, bool single_ops) {
+    return form_regions(nodes, single_ops);
+  });
+}
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("keep_float32", &Options::keep_float32)
+      .def_rw("fuse_siblings", &Options::fuse_siblings)
+      .def_rw("interpret", &Options::interpret);
+  nb::class_<KernelReport>(module, "KernelReport")
+      .def_ro("ops", &KernelReport::ops)
+      .def_ro("schedule", &KernelReport::schedule)
+      .def_ro("ir", &KernelReport::ir)
+      .def_ro("source", &KernelReport::source);
+  nb::class_<TorchHost>(module, "Host").def(nb::init<nb::handle>());
+  nb::class_<TorchRegion>(module, "Region")
+      .def(nb::init<TorchHost&, Program, const Options&, nb::callable>(), nb::keep_alive<1, 2>())
+      .def("run", &TorchRegion::run)
+      .def("report", &TorchRegion::report);
+  module.def("counters", [] {
+    const Stats& now = stats();
+    nb::dict counters;
+    counters["compiled"] = now.compiled.load();
+    counters["reused"] = now.reused.load();
+    counters["launched"] = now.launched.load();
+    counters["planned"] = now.planned.load();
+    counters["compile_nanoseconds"] = now.compile_nanoseconds.load();
+    return counters;
+  });
+}
+
+}  // namespace
+}  // namespace spotweld
+
+NB_MODULE(_core, module) {
+  // Dynamo's caches keep regions alive past the interpreter's end.
+  nanobind::set_leak_warnings(false);
+  spotweld::bind_errors(module);
+  spotweld::bind_programs(module);
+  spotweld::bind_region_forming(module);
+  spotweld::bind_runtime(module);
+}

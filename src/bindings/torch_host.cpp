@@ -1,0 +1,142 @@
+#include "bindings/torch_host.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+
+namespace spotweld {
+namespace {
+
+const dlpack::ExchangeApi* exchange_api_of(nb::handle tensor_type) {
+  const nb::object table = tensor_type.attr("__dlpack_c_exchange_api__");
+  const auto* api = static_cast<const dlpack::ExchangeApi*>(
+      PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
+  if (api == nullptr) throw nb::python_error();
+  if (api->major_version != dlpack::kMajorVersion || api->borrow == nullptr) {
+    fail(ErrorKind::Runtime, "this PyTorch lends tensors by DLPack {}.{}, and Spotweld needs {}.x",
+         api->major_version, api->minor_version, dlpack::kMajorVersion);
+  }
+  return api;
+}
+
+DType dtype_of(const dlpack::Tensor& tensor) {
+  using enum dlpack::TypeCode;
+  const auto is = [&](dlpack::TypeCode code, int bits) {
+    return tensor.type_code == code && tensor.type_bits == bits;
+  };
+  if (is(Float, 32)) return DType::F32;
+  if (is(BFloat, 16)) return DType::BF16;
+  if (is(Float, 16)) return DType::F16;
+  if (is(Float, 64)) return DType::F64;
+  if (is(Int, 64)) return DType::I64;
+  if (is(Int, 32)) return DType::I32;
+  if (is(Int, 16)) return DType::I16;
+  if (is(Int, 8)) return DType::I8;
+  if (is(UInt, 8)) return DType::U8;
+  if (is(Bool, 8)) return DType::Bool;
+  fail(ErrorKind::Unsupported, "an argument has a dtype that kernels lack");
+}
+
+void* first_element(const dlpack::Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+}
+
+bool is_true(const nb::object& object) { return PyObject_IsTrue(object.ptr()) == 1; }
+
+}  // namespace
+
+std::optional<Scalar> scalar_of(nb::handle object) {
+  if (PyBool_Check(object.ptr())) return Scalar(object.ptr() == Py_True);
+  if (PyFloat_Check(object.ptr())) return Scalar(PyFloat_AsDouble(object.ptr()));
+  if (int64_t value = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, value)) return value;
+  return std::nullopt;
+}
+
+TorchHost::TorchHost(nb::handle names)
+    : tensor_type_(names.attr("Tensor")),
+      parameter_type_(names.attr("Parameter")),
+      dtypes_(nb::object(names.attr("DTYPES"))),
+      empty_strided_(names.attr("empty_strided")),
+      as_strided_(tensor_type_.attr("as_strided")),
+      storage_offset_(tensor_type_.attr("storage_offset")),
+      increment_version_(names.attr("increment_version")),
+      get_num_threads_(names.attr("get_num_threads")),
+      is_grad_enabled_(names.attr("is_grad_enabled")),
+      interception_hints_(nb::object(names.attr("INTERCEPTION_HINTS"))),
+      interception_(names.attr("interception")),
+      forward_ad_(names.attr("forward_ad")),
+      exchange_(exchange_api_of(tensor_type_)),
+      threads_(nb::cast<std::string>(names.attr("LIBRARY"))) {}
+
+bool TorchHost::is_plain_tensor(nb::handle object) const {
+  return object.type().is(tensor_type_) || object.type().is(parameter_type_);
+}
+
+void TorchHost::require_plain_execution(const nb::args& arguments) const {
+  bool suspect = nb::cast<int>(nb::getattr(forward_ad_, current_level_)) >= 0;
+  for (const nb::handle hint : interception_hints_) suspect = suspect || is_true(hint());
+  if (suspect) {
+    const nb::object reason = interception_();
+    if (!reason.is_none()) fail(ErrorKind::Unsupported, "{}", nb::cast<std::string>(reason));
+  }
+  if (!is_true(is_grad_enabled_())) return;
+  for (const nb::handle argument : arguments) {
+    if (is_plain_tensor(argument) && is_true(nb::getattr(argument, requires_grad_))) {
+      fail(ErrorKind::Unsupported, "an argument needs a gradient");
+    }
+  }
+}
+
+Argument TorchHost::borrow(nb::handle object) const {
+  if (!is_plain_tensor(object)) {
+    if (const auto number = scalar_of(object)) return {.is_tensor = false, .number = *number};
+    fail(ErrorKind::Unsupported, "an argument is of type {}", nb::inst_name(object).c_str());
+  }
+  dlpack::Tensor tensor{};
+  if (exchange_->borrow(object.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    fail(ErrorKind::Unsupported, "an argument has no strided memory");
+  }
+  if (tensor.device_type != dlpack::kCpu) {
+    fail(ErrorKind::Unsupported, "an argument is not on the CPU");
+  }
+  const auto rank = static_cast<size_t>(tensor.rank);
+  const std::span sizes(tensor.sizes, rank);
+  if (tensor.data == nullptr && std::find(sizes.begin(), sizes.end(), 0) == sizes.end()) {
+    fail(ErrorKind::Unsupported, "an argument has elements but no memory");
+  }
+  return {true, dtype_of(tensor), first_element(tensor), sizes, {tensor.strides, rank}};
+}
+
+nb::object TorchHost::allocate(nb::handle sizes, nb::handle strides, nb::handle dtype,
+                               void*& data) const {
+  nb::object fresh = empty_strided_(sizes, strides, dtype);
+  dlpack::Tensor tensor{};
+  if (exchange_->borrow(fresh.ptr(), &tensor) != 0) throw nb::python_error();
+  data = first_element(tensor);
+  return fresh;
+}
+
+nb::object TorchHost::view(nb::handle base, nb::handle sizes, nb::handle strides,
+                           int64_t offset) const {
+  if (offset == 0) return as_strided_(base, sizes, strides);
+  return as_strided_(base, sizes, strides, nb::cast<int64_t>(storage_offset_(base)) + offset);
+}
+
+void TorchHost::bump_version(nb::handle tensor) const {
+  increment_version_(nb::make_tuple(tensor));
+}
+
+Threads& TorchHost::threads() {
+  // OpenMP's count is per thread, and PyTorch passes its own on when a thread first asks for it.
+  thread_local bool configured = false;
+  if (!configured) {
+    get_num_threads_();
+    configured = true;
+  }
+  return threads_;
+}
+
+}  // namespace spotweld

@@ -1,0 +1,65 @@
+#pragma once
+#include <nanobind/nanobind.h>
+
+#include <optional>
+
+#include "bindings/dlpack.h"
+#include "spotweld/platform/openmp.h"
+#include "spotweld/runtime/region.h"
+
+namespace spotweld {
+
+namespace nb = nanobind;
+
+/// What a running region needs from PyTorch, reached through Python objects so that nothing links
+/// libtorch. Every method needs the GIL.
+class TorchHost {
+ public:
+  /// Looks up, once, the names that the module `spotweld._host` defines.
+  explicit TorchHost(nb::handle names);
+
+  /// Throws Unsupported if PyTorch must see each op: to differentiate it, or for a mode.
+  void require_plain_execution(const nb::args& arguments) const;
+
+  /// Throws Unsupported unless `object` is a number, or a plain tensor in the CPU's memory.
+  Argument borrow(nb::handle object) const;
+
+  nb::handle dtype(DType dtype) const { return dtypes_[static_cast<size_t>(dtype)]; }
+
+  /// Returns a new tensor, and its address in `data`.
+  nb::object allocate(nb::handle sizes, nb::handle strides, nb::handle dtype, void*& data) const;
+
+  /// `offset` counts from the first element of `base`.
+  nb::object view(nb::handle base, nb::handle sizes, nb::handle strides, int64_t offset) const;
+
+  /// Tells autograd that a tensor was overwritten.
+  void bump_version(nb::handle tensor) const;
+
+  /// PyTorch's threads, as configured for the calling thread.
+  Threads& threads();
+
+ private:
+  bool is_plain_tensor(nb::handle object) const;
+
+  nb::object tensor_type_;
+  nb::object parameter_type_;
+  nb::tuple dtypes_;
+  nb::object empty_strided_;
+  nb::object as_strided_;
+  nb::object storage_offset_;
+  nb::object increment_version_;
+  nb::object get_num_threads_;
+  nb::object is_grad_enabled_;
+  nb::tuple interception_hints_;
+  nb::object interception_;
+  nb::object forward_ad_;
+  nb::str current_level_{"_current_level"};
+  nb::str requires_grad_{"requires_grad"};
+  const dlpack::ExchangeApi* exchange_;
+  OpenMpThreads threads_;
+};
+
+/// The value of a Python bool, int or float that fits a Scalar.
+std::optional<Scalar> scalar_of(nb::handle object);
+
+}  // namespace spotweld

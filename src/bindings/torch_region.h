@@ -1,0 +1,38 @@
+#pragma once
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <vector>
+
+#include "bindings/torch_host.h"
+#include "spotweld/runtime/region.h"
+
+namespace spotweld {
+
+/// A region as Python calls it: tensors and numbers in, tensors out.
+class TorchRegion {
+ public:
+  /// `fallback(reason, *arguments)` takes over a call that turns out to be Unsupported.
+  TorchRegion(TorchHost& host, Program program, const Options& options, nb::callable fallback);
+
+  /// Returns the only result, or else a tuple.
+  nb::object run(const nb::args& arguments);
+
+  /// The kernels that `run` would launch. Throws Unsupported if it would fall back.
+  std::vector<KernelReport> report(const nb::args& arguments);
+
+ private:
+  struct Recipe;
+
+  /// Borrows the arguments into `borrowed`.
+  std::shared_ptr<const Plan> plan_for(const nb::args& arguments, std::vector<Argument>& borrowed);
+  nb::object launch(const Recipe& recipe, const nb::args& arguments,
+                    const std::vector<Argument>& borrowed);
+
+  TorchHost& host_;
+  Region region_;
+  nb::callable fallback_;
+  std::shared_ptr<const Recipe> latest_;  // Guarded by the GIL.
+};
+
+}  // namespace spotweld

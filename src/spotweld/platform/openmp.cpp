@@ -1,0 +1,49 @@
+#include "spotweld/platform/openmp.h"
+
+#if __has_include(<dlfcn.h>)
+#include <dlfcn.h>
+#endif
+
+namespace spotweld {
+
+OpenMpThreads::OpenMpThreads([[maybe_unused]] const std::string& library) {
+#ifdef RTLD_NOLOAD
+  // Never closed, since we keep pointers into it. Its dependencies are searched too, which finds
+  // the runtime under whatever name a wheel gave it.
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = [handle]<typename Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(handle, name));
+    return function != nullptr;
+  };
+  found_ = handle != nullptr && find(parallel_, "GOMP_parallel") &&
+           find(max_threads_, "omp_get_max_threads") && find(in_parallel_, "omp_in_parallel") &&
+           find(team_size_, "omp_get_num_threads") && find(thread_number_, "omp_get_thread_num");
+#endif
+}
+
+int OpenMpThreads::count() { return found_ && in_parallel_() == 0 ? max_threads_() : 1; }
+
+void OpenMpThreads::run(int tasks, Work work, void* context) {
+  if (tasks <= 1 || count() == 1) {
+    for (int task = 0; task < tasks; ++task) work(context, task);
+    return;
+  }
+  struct Job {
+    const OpenMpThreads* threads;
+    int tasks;
+    Work work;
+    void* context;
+  } job{this, tasks, work, context};
+
+  const auto take_share = [](void* data) {
+    const Job& shared = *static_cast<const Job*>(data);
+    const int team = shared.threads->team_size_();  // May be fewer than count().
+    for (int task = shared.threads->thread_number_(); task < shared.tasks; task += team) {
+      shared.work(shared.context, task);
+    }
+  };
+  // Always the whole team: asking for fewer makes libgomp end the spare workers.
+  parallel_(take_share, &job, 0, 0);
+}
+
+}  // namespace spotweld

@@ -1,0 +1,81 @@
+"""Checks that a compiled program does what eager does, and that Spotweld's kernels did the work."""
+
+import contextlib
+import itertools
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import spotweld
+from spotweld._explain import Explainer, copy_tensors
+
+
+def assert_matches_eager(
+    function, *args, fallbacks=(), kernels=None, dynamic=False, options=None, **tolerances
+):
+    """Compares values, dtypes, strides, aliasing and mutation, and returns the Explanation.
+
+    Each side runs on its own copy of `args`, with the same strides and shared memory.
+
+    fallbacks: the names of the ops that PyTorch is expected to run.
+    kernels: the expected number of launches. If None, any: a pure view needs none.
+    options: Spotweld's, on top of single_ops.
+    tolerances: rtol and atol, for torch.testing.assert_close.
+    """
+    explainer = Explainer()
+    with spotweld.config(**{"single_ops": True} | (options or {})):
+        compiled = torch.compile(function, backend=explainer, dynamic=dynamic, fullgraph=True)
+        try:
+            assert_same_call(compiled, function, *args, **tolerances)
+        finally:
+            torch.compiler.reset()
+    explanation = explainer.explanation
+    assert {fallback.op for fallback in explanation.fallbacks} == set(fallbacks), str(explanation)
+    assert kernels in (None, len(explanation.kernels)), str(explanation)
+    return explanation
+
+
+def assert_same_call(compiled, function, *args, **tolerances):
+    """Compares one call of each. For tests that call one compiled function several times."""
+    sides = []
+    for program in (compiled, function):
+        inputs = copy_tensors(args)
+        with torch.random.fork_rng(devices=[]):
+            sides.append((inputs, program(*inputs)))
+    assert_same_values(*sides, **tolerances)
+
+
+def assert_same_values(got, want, **tolerances):
+    """Compares two nests of tensors, with their strides and the memory that they share."""
+    got, want = tree_leaves(got), tree_leaves(want)
+    assert len(got) == len(want)
+    dense = []
+    for x, y in zip(got, want, strict=True):
+        if not isinstance(y, torch.Tensor):
+            assert x == y
+            continue
+        torch.testing.assert_close(x, y, equal_nan=True, **tolerances)
+        assert x.requires_grad == y.requires_grad
+        if y.layout == torch.strided and y.numel():
+            assert _significant_strides(x) == _significant_strides(y)
+            dense.append((x, y))
+    for (x1, y1), (x2, y2) in itertools.combinations(dense, 2):
+        assert _distance(x1, x2) == _distance(y1, y2), "the results alias differently"
+
+
+def _significant_strides(x):
+    return [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1]
+
+
+def _distance(x, y):
+    """In bytes, if the two share a storage."""
+    shared = x.untyped_storage()._cdata == y.untyped_storage()._cdata
+    return x.data_ptr() - y.data_ptr() if shared else None
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields a dict that, after the block, holds how much each of spotweld.stats() grew."""
+    before, growth = spotweld.stats(), {}
+    yield growth
+    growth.update({name: count - before[name] for name, count in spotweld.stats().items()})
