@@ -1,0 +1,235 @@
+// Arithmetic, comparisons and bit operations on two operands, either of which may be a number.
+#include "spotweld/ops/elementwise.h"
+
+namespace spotweld::ops {
+namespace {
+
+Decomposition function(Takes takes, Fn fn) {
+  return binary(takes, [fn](Value a, Value b) { return call(fn, a, b); });
+}
+
+Decomposition logical(Fn fn) {
+  return binary(Takes::All, [fn](Value a, Value b) { return call(fn, truth(a), truth(b)); });
+}
+
+/// a + alpha * b, or a - alpha * b.
+Tensor add_scaled(const OpCall& op, Fn fn, const Tensor& a, const Tensor& b) {
+  if (fn == Fn::Sub && (a.dtype() == DType::Bool || b.dtype() == DType::Bool)) {
+    fail(ErrorKind::NotImplemented, "cannot subtract {} from {}. For masks use ^ or ~",
+         to_string(b), to_string(a));
+  }
+  const Elementwise x(op, {a, b}, Takes::All);
+  const Scalar alpha = op.scalar(2);
+  const bool stray_bool = alpha.dtype() == DType::Bool && x.dtype() != DType::Bool;
+  if (stray_bool || (is_float(alpha.dtype()) && !is_float(x.dtype()))) {
+    reject("alpha cannot be {} for a result of {}", to_string(alpha), name_of(x.dtype()));
+  }
+  if (alpha.as_double() == 1) return x.result(call(fn, x[0], x[1]));
+  const Value factor = fn == Fn::Sub ? -x.parameter(alpha) : x.parameter(alpha);
+  return x.result(is_float(x.dtype()) ? fma(x[1], factor, x[0]) : x[0] + x[1] * factor);
+}
+
+/// Eager multiplies and divides 16-bit floats by a lone value without first rounding it.
+Value unrounded_factor(const Elementwise& x, const Tensor& factor) {
+  return is_half(x.dtype()) && factor.count() == 1 ? factor.value(DType::F32) : x[1];
+}
+
+Tensor multiply(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::All);
+  return x.result(x[0] * unrounded_factor(x, op.tensor(1)));
+}
+
+Tensor true_divide(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::AsFloat);
+  return x.result(x[0] / unrounded_factor(x, op.tensor(1)));
+}
+
+/// The second operand, which must not be an integer zero.
+Value checked_divisor(const OpCall& op, const Elementwise& x) {
+  const auto number = op.tensor(1).number();
+  const bool harmless = is_float(x.dtype()) || element_count(x.sizes()) == 0 ||
+                        (number && number->to(x.dtype()).as_bool());
+  if (harmless) return x[1];
+  return op.check(x[1], ne(x[1], 0), ErrorKind::Runtime, "ZeroDivisionError: integer division by ");
+}
+
+/// Whether the quotient was rounded up, given its remainder with the dividend's sign.
+Value rounded_up(Value rest, Value divisor) { return ne(rest, 0) & ne(rest < 0, divisor < 0); }
+
+Value floor_quotient(Value a, Value b) {
+  const Value rest = a % b;
+  const Value excess = cast(rounded_up(rest, b), a.dtype());
+  if (!is_float(a.dtype())) return a / b - excess;
+  // a / b itself may round up to a whole number. This one is whole but for its rounding.
+  const Value quotient = (a - rest) / b - excess;
+  const Value below = floor(quotient);
+  const Value whole = select(quotient - below > 0.5, below + 1, below);
+  return select(eq(b, 0), a / b, select(eq(quotient, 0), copysign(quotient, a / b), whole));
+}
+
+Value truncated_quotient(Value a, Value b) { return is_float(a.dtype()) ? trunc(a / b) : a / b; }
+
+Tensor divide_to_whole(const OpCall& op, Value (*quotient)(Value, Value)) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
+  const Value b = is_float(x.dtype()) ? unrounded_factor(x, op.tensor(1)) : checked_divisor(op, x);
+  return x.result(quotient(x[0], b));
+}
+
+Tensor divide(const OpCall& op) {
+  if (!op.has(2)) return true_divide(op);
+  const std::string& mode = op.text(2);
+  if (mode == "floor") return divide_to_whole(op, floor_quotient);
+  if (mode != "trunc") reject("rounding_mode must be None, 'trunc' or 'floor', not '{}'", mode);
+  if (is_half(common_dtype({op.tensor(0), op.tensor(1)}, op.default_dtype())) &&
+      op.tensor(1).count() != 1) {
+    // Here eager rounds the quotient to 16 bits before it truncates.
+    const Tensor quotient = true_divide(op);
+    return op.result(trunc(quotient.operand()), quotient.dtype(), quotient.layout().strides);
+  }
+  return divide_to_whole(op, truncated_quotient);
+}
+
+Tensor fmod(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
+  return x.result(x[0] % checked_divisor(op, x));
+}
+
+Tensor remainder(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
+  const Value b = checked_divisor(op, x);
+  const Value rest = x[0] % b;
+  return x.result(select(rounded_up(rest, b), rest + b, rest));
+}
+
+Value integer_power(Value base, int64_t exponent) {
+  if (exponent == 0) return base.constant_like(1);
+  if (exponent == 1) return base;
+  const Value even = integer_power(base * base, exponent / 2);
+  return exponent % 2 == 0 ? even : even * base;
+}
+
+Value power(Value base, Value exponent) {
+  if (is_float(base.dtype())) return pow(base, exponent);
+  Value result = base.constant_like(1);
+  Value square = base;
+  for (int bit = 0; bit < 8 * byte_size(base.dtype()); ++bit, square = square * square) {
+    result = select(truth((exponent >> bit) & 1), result * square, result);
+  }
+  // Only 1 and -1 have whole reciprocals.
+  return select((exponent < 0) & ne(abs(base), 1), 0, result);
+}
+
+/// Eager's special cases differ from pow at -0 and -inf, so they are more than short cuts.
+Value float_power(Value x, double exponent, DType dtype) {
+  if (exponent == 0 || exponent == 1 || exponent == 2 || exponent == 3) {
+    return integer_power(x, static_cast<int64_t>(exponent));
+  }
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return 1 / sqrt(x);
+  if (exponent == -1) return 1 / x;
+  if (exponent == -2) return 1 / (x * x);
+  return pow(x, Scalar(exponent).to(dtype));
+}
+
+Tensor raise(const OpCall& op, Scalar exponent) {
+  const Tensor base = op.tensor(0);
+  const Elementwise x(op, {base},
+                      common_dtype({base, Tensor::wrap(op.graph(), exponent)}, op.default_dtype()));
+  if (is_float(x.dtype())) return x.result(float_power(x[0], exponent.as_double(), x.dtype()));
+  if (exponent.as_int() < 0) {
+    reject("cannot raise integers to the negative power {}", exponent.as_int());
+  }
+  return x.result(integer_power(x[0], checked_cast(exponent, x.dtype()).as_int()));
+}
+
+Tensor raise_number(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
+  return op.result(power(x[0], x[1]), x.dtype());
+}
+
+Value log_add_exp(Value a, Value b) {
+  return select(eq(a, b) & ~is_finite(a), a, maximum(a, b) + log1p(exp(-abs(a - b))));
+}
+
+void add_arithmetic(Table& table) {
+  table.add_with_in_place({"add.Tensor", "add.Scalar"}, [](const OpCall& op) {
+    return add_scaled(op, Fn::Add, op.tensor(0), op.tensor(1));
+  });
+  table.add_with_in_place({"sub.Tensor", "sub.Scalar"}, [](const OpCall& op) {
+    return add_scaled(op, Fn::Sub, op.tensor(0), op.tensor(1));
+  });
+  table.add({"rsub.Tensor", "rsub.Scalar"},
+            [](const OpCall& op) { return add_scaled(op, Fn::Sub, op.tensor(1), op.tensor(0)); });
+  table.add_with_in_place({"mul.Tensor", "mul.Scalar"}, multiply);
+  table.add_with_in_place({"div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode",
+                           "true_divide.Tensor", "true_divide.Scalar"},
+                          divide);
+  table.add_with_in_place({"floor_divide", "floor_divide.Scalar"},
+                          [](const OpCall& op) { return divide_to_whole(op, floor_quotient); });
+  table.add_with_in_place({"fmod.Tensor", "fmod.Scalar"}, fmod);
+  table.add_with_in_place({"remainder.Tensor", "remainder.Scalar"}, remainder);
+  table.add({"remainder.Scalar_Tensor"}, remainder);
+
+  table.add_with_in_place({"pow.Tensor_Tensor"}, binary(Takes::Numbers, power));
+  table.add_with_in_place({"pow.Tensor_Scalar"},
+                          [](const OpCall& op) { return raise(op, op.scalar(1)); });
+  table.add_with_in_place({"square"}, [](const OpCall& op) { return raise(op, 2); });
+  table.add({"pow.Scalar"}, raise_number);
+
+  table.add_with_in_place({"atan2"}, function(Takes::AsFloat, Fn::Atan2));
+  table.add_with_in_place({"hypot"}, function(Takes::Floats, Fn::Hypot));
+  table.add_with_in_place({"copysign.Tensor", "copysign.Scalar"},
+                          function(Takes::AsFloat, Fn::CopySign));
+  table.add_with_in_place({"xlogy.Tensor", "xlogy.Scalar_Other"}, binary(Takes::AsFloat, xlogy));
+  table.add({"xlogy.Scalar_Self"}, binary(Takes::AsFloat, xlogy));
+  table.add({"logaddexp"}, binary(Takes::Floats, log_add_exp));
+}
+
+void add_comparisons(Table& table) {
+  table.add_with_in_place({"eq.Tensor", "eq.Scalar"}, function(Takes::All, Fn::Eq));
+  table.add_with_in_place({"ne.Tensor", "ne.Scalar"}, function(Takes::All, Fn::Ne));
+  table.add_with_in_place({"lt.Tensor", "lt.Scalar"}, function(Takes::All, Fn::Lt));
+  table.add_with_in_place({"le.Tensor", "le.Scalar"}, function(Takes::All, Fn::Le));
+  table.add_with_in_place({"gt.Tensor", "gt.Scalar"},
+                          binary(Takes::All, [](Value a, Value b) { return a > b; }));
+  table.add_with_in_place({"ge.Tensor", "ge.Scalar"},
+                          binary(Takes::All, [](Value a, Value b) { return a >= b; }));
+
+  table.add({"maximum", "max.other"}, function(Takes::All, Fn::Max));
+  table.add({"minimum", "min.other"}, function(Takes::All, Fn::Min));
+  table.add({"fmax"}, binary(Takes::All, [](Value a, Value b) {
+              return select(is_nan(a), b, fast_max(a, b));
+            }));
+  table.add({"fmin"}, binary(Takes::All, [](Value a, Value b) {
+              return select(is_nan(a), b, fast_min(a, b));
+            }));
+}
+
+/// bitwise_<name> and the Python operator __<symbol>__.
+void add_bitwise(Table& table, const std::string& name, const std::string& symbol, Fn fn) {
+  const bool is_shift = fn == Fn::Shl || fn == Fn::Shr;
+  const Decomposition decompose = function(is_shift ? Takes::Integers : Takes::Bits, fn);
+  const std::string bitwise = "bitwise_" + name;
+  const std::string dunder = "__" + symbol + "__";
+  table.add_with_in_place({bitwise + ".Tensor", bitwise + (is_shift ? ".Tensor_Scalar" : ".Scalar"),
+                           dunder + ".Tensor", dunder + ".Scalar"},
+                          decompose);
+  table.add({bitwise + ".Scalar_Tensor"}, decompose);
+}
+
+}  // namespace
+
+void add_binary_ops(Table& table) {
+  add_arithmetic(table);
+  add_comparisons(table);
+  add_bitwise(table, "and", "and", Fn::And);
+  add_bitwise(table, "or", "or", Fn::Or);
+  add_bitwise(table, "xor", "xor", Fn::Xor);
+  add_bitwise(table, "left_shift", "lshift", Fn::Shl);
+  add_bitwise(table, "right_shift", "rshift", Fn::Shr);
+  table.add_with_in_place({"logical_and"}, logical(Fn::And));
+  table.add_with_in_place({"logical_or"}, logical(Fn::Or));
+  table.add_with_in_place({"logical_xor"}, logical(Fn::Xor));
+}
+
+}  // namespace spotweld::ops

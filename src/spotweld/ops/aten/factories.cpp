@@ -1,0 +1,90 @@
+// Tensors made from sizes and numbers.
+#include <cmath>
+
+#include "spotweld/ops/elementwise.h"
+
+namespace spotweld::ops {
+namespace {
+
+Dims checked_sizes(Dims sizes) {
+  for (const int64_t size : sizes) {
+    if (size < 0) reject("the sizes {} cannot be negative", to_string(sizes));
+  }
+  return sizes;
+}
+
+Tensor filled(const OpCall& op, const Dims& sizes, Dims strides, Scalar fill, DType dtype) {
+  return op.result(op.graph().constant(checked_cast(fill, dtype), sizes), dtype,
+                   std::move(strides));
+}
+
+/// One fill in its three forms. `fixed` is absent where the fill is an operand, before the dtype.
+void add_fills(Table& table, const std::string& name, std::string_view plain,
+               std::optional<Scalar> fixed) {
+  // After the dtype come layout, device, pin_memory, and in some forms memory_format.
+  const size_t skip = fixed ? 0 : 1;
+  table.add({plain}, [=](const OpCall& op) {
+    const Dims sizes = checked_sizes(op.integers(0));
+    const Scalar fill = fixed ? *fixed : op.scalar(1);
+    const DType usual = fixed ? op.default_dtype() : natural_dtype(fill, op.default_dtype());
+    const MemoryFormat format = op.format_or(5 + skip, MemoryFormat::Contiguous);
+    return filled(op, sizes, format_strides(sizes, format), fill, op.dtype_or(1 + skip, usual));
+  });
+  table.add({name + "_like"}, [=](const OpCall& op) {
+    const Tensor x = op.tensor(0);
+    const MemoryFormat format = op.format_or(5 + skip, MemoryFormat::Preserve);
+    return filled(op, x.sizes(), copy_strides(x.layout(), format), fixed ? *fixed : op.scalar(1),
+                  op.dtype_or(1 + skip, x.dtype()));
+  });
+  table.add({"new_" + name}, [=](const OpCall& op) {
+    const Dims sizes = checked_sizes(op.integers(1));
+    return filled(op, sizes, contiguous_strides(sizes), fixed ? *fixed : op.scalar(2),
+                  op.dtype_or(2 + skip, op.tensor(0).dtype()));
+  });
+}
+
+Tensor arange(const OpCall& op, Scalar start, Scalar end, Scalar step) {
+  const bool whole = !is_float(start.dtype()) && !is_float(end.dtype()) && !is_float(step.dtype());
+  const DType dtype = op.dtype_or(op.operand_count() - 4, whole ? DType::I64 : op.default_dtype());
+  require_dtype(dtype, Takes::Numbers);
+  if (!whole && !is_float(dtype)) fail(ErrorKind::Unsupported, "counts integers by float bounds");
+
+  const double length = whole ? static_cast<double>(end.as_int() - start.as_int())
+                              : end.as_double() - start.as_double();
+  const double steps = length / step.as_double();
+  if (!(steps >= 0 && steps < 0x1p53)) {
+    reject("cannot count from {} to {} in steps of {}", to_string(start), to_string(end),
+           to_string(step));
+  }
+  const Value iota = op.graph().iota(static_cast<int64_t>(std::ceil(steps)));
+  const Value index = whole ? iota : cast(iota, DType::F64);
+  const Value scaled = step.as_double() == 1 ? index : index * step;
+  return op.result(start.as_double() == 0 && whole ? scaled : scaled + start, dtype);
+}
+
+Tensor eye(const OpCall& op, int64_t rows, int64_t columns) {
+  const Dims sizes = checked_sizes({rows, columns});
+  return op.result(eq(positions(op.graph(), sizes, 0), positions(op.graph(), sizes, 1)),
+                   op.dtype_or(op.operand_count() - 4, op.default_dtype()));
+}
+
+}  // namespace
+
+void add_factories(Table& table) {
+  add_fills(table, "full", "full", std::nullopt);
+  add_fills(table, "ones", "ones", 1);
+  add_fills(table, "zeros", "zeros", 0);
+  add_fills(table, "empty", "empty.memory_format", 0);
+  table.add({"scalar_tensor"}, [](const OpCall& op) {
+    return filled(op, {}, {}, op.scalar(0), op.dtype_or(1, op.default_dtype()));
+  });
+  table.add({"arange"}, [](const OpCall& op) { return arange(op, 0, op.scalar(0), 1); });
+  table.add({"arange.start"},
+            [](const OpCall& op) { return arange(op, op.scalar(0), op.scalar(1), 1); });
+  table.add({"arange.start_step"},
+            [](const OpCall& op) { return arange(op, op.scalar(0), op.scalar(1), op.scalar(2)); });
+  table.add({"eye"}, [](const OpCall& op) { return eye(op, op.integer(0), op.integer(0)); });
+  table.add({"eye.m"}, [](const OpCall& op) { return eye(op, op.integer(0), op.integer(1)); });
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,219 @@
+// The losses that PyTorch does not build from other ops, and cross entropy, which fuses best whole.
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/shaping.h"
+#include "spotweld/ops/statistics.h"
+
+namespace spotweld::ops {
+namespace {
+
+enum class LossReduction : uint8_t { None, Mean, Sum };
+
+LossReduction reduction_at(const OpCall& op, size_t i) {
+  const int64_t code = op.integer(i);
+  if (code < 0 || code > 2) fail(ErrorKind::Unsupported, "there is no reduction {}", code);
+  return static_cast<LossReduction>(code);
+}
+
+Value total(Value x) { return squeeze(sum(x, dims_below(x.rank())), dims_below(x.rank())); }
+
+/// Applies the reduction that operand `i` asks for.
+Tensor reduced(const OpCall& op, size_t i, const Tensor& losses) {
+  const LossReduction reduction = reduction_at(op, i);
+  if (reduction == LossReduction::None) return losses;
+  const Value all = total(losses.operand());
+  return op.result(reduction == LossReduction::Mean ? all / losses.count() : all, losses.dtype());
+}
+
+/// A loss of the difference between input and target, with one more parameter or none.
+Decomposition distance_loss(Value (*formula)(Value difference, double parameter)) {
+  return [formula](const OpCall& op) {
+    const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Floats);
+    return reduced(op, 2, x.result(formula(x[0] - x[1], op.has(3) ? op.real(3) : 0)));
+  };
+}
+
+Value smooth_l1(Value difference, double beta) {
+  if (!(beta >= 0)) reject("beta cannot be negative, but is {}", beta);
+  const Value size = abs(difference);
+  return select(size < beta, 0.5 * size * size / beta, size - 0.5 * beta);
+}
+
+Value huber(Value difference, double delta) {
+  if (!(delta > 0)) reject("delta must be positive, but is {}", delta);
+  const Value size = abs(difference);
+  return select(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta));
+}
+
+/// Two-class losses take the target and the weights in the input's dtype, and never broadcast it.
+Value like_input(const OpCall& op, size_t i) {
+  const Tensor input = op.tensor(0);
+  const Tensor x = op.tensor(i);
+  require_dtype(input.dtype(), Takes::Floats);
+  if (x.dtype() != input.dtype() || (i == 1 && x.sizes() != input.sizes())) {
+    fail(ErrorKind::Unsupported, "mixes {} with {}", to_string(input), to_string(x));
+  }
+  return broadcast(x.operand(), input.sizes());
+}
+
+Tensor binary_cross_entropy(const OpCall& op) {
+  const auto probability = [&](size_t i, const char* what) {
+    const Value p = like_input(op, i);
+    return op.check(p, (p >= 0) & (p <= 1), ErrorKind::Runtime, what, " is not between 0 and 1");
+  };
+  const Value x = probability(0, "the input ");
+  const Value target = probability(1, "the target ");
+  Value loss = (target - 1) * fast_max(log1p(-x), -100) - target * fast_max(log(x), -100);
+  if (op.has(2)) loss = loss * like_input(op, 2);
+  const Tensor input = op.tensor(0);
+  return reduced(op, 3, op.result(loss, input.dtype(), copy_strides(input.layout())));
+}
+
+Tensor binary_cross_entropy_with_logits(const OpCall& op) {
+  const Value x = like_input(op, 0);
+  const Value target = like_input(op, 1);
+  Value log_likelihood = log_sigmoid(x);
+  if (op.has(3)) log_likelihood = log_likelihood * fma(like_input(op, 3) - 1, target, 1);
+  Value loss = (1 - target) * x - log_likelihood;
+  if (op.has(2)) loss = loss * like_input(op, 2);
+  const Elementwise one_less_target(op, {Tensor::wrap(op.graph(), 1), op.tensor(1)}, Takes::Floats);
+  return reduced(op, 4, one_less_target.result(loss));
+}
+
+Tensor soft_margin_loss(const OpCall& op) {
+  const Value loss = log1p(exp(-like_input(op, 0) * like_input(op, 1)));
+  return reduced(op, 2, Elementwise(op, {op.tensor(0)}, Takes::Floats).result(loss));
+}
+
+/// The operands (input, target, weight, reduction, ignore_index) of a loss over classes.
+/// Values keep the class dimension, with size 1 where they do not vary along it.
+class ClassLoss {
+ public:
+  explicit ClassLoss(const OpCall& op) : op_(op), input_(op.tensor(0)), target_(op.tensor(1)) {
+    if (input_.rank() == 0) fail(ErrorKind::Unsupported, "the input has no dimensions");
+    if (input_.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
+    require_dtype(input_.dtype(), Takes::Floats);
+    dim_ = input_.rank() == 1 ? 0 : 1;
+    if (!op.has(2)) return;
+    const Tensor weight = op.tensor(2);
+    if (weight.sizes() != Dims{classes()}) {
+      reject("the weight is {}, but there are {} classes", to_string(weight), classes());
+    }
+    if (weight.dtype() != input_.dtype()) fail(ErrorKind::Unsupported, "mixes dtypes");
+    weights_ = along(weight, dim_, input_.rank()).operand();
+  }
+
+  Results negative_log_likelihood() const {
+    const Labels labels = read_labels();
+    const Value losses = -pick(input_.operand(), labels.index) * labels.weight;
+    const Value weight = total(labels.weight);
+    const bool idle = reduction_at(op_, 3) == LossReduction::None && input_.rank() > 1;
+    return {finish(select(labels.counts, losses, 0), weight),
+            op_.result(idle ? weight.constant_like(0) : weight, input_.dtype())};
+  }
+
+  Tensor cross_entropy(double smoothing) const {
+    if (!(smoothing <= 1)) reject("label_smoothing must be at most 1, but is {}", smoothing);
+    const Value x = input_.operand();
+    const SoftmaxTerms terms = softmax_terms(x, dim_set(dim_));
+    const double spread = smoothing / static_cast<double>(classes());
+    if (target_.sizes() == input_.sizes()) {
+      Value target = read_probabilities();
+      if (smoothing > 0) target = fma(target, 1 - smoothing, spread);
+      return finish(-sum_over_classes(terms.log_probability(x) * target),
+                    x.constant_like(x.count() / classes()));
+    }
+    const Labels labels = read_labels();
+    Value losses = -terms.log_probability(pick(x, labels.index)) * labels.weight;
+    if (smoothing > 0) {
+      losses = losses * (1 - smoothing) - sum_over_classes(terms.log_probability(x)) * spread;
+    }
+    return finish(select(labels.counts, losses, 0), total(labels.weight));
+  }
+
+ private:
+  struct Labels {
+    Value counts;  ///< False where the target is ignore_index.
+    Value index;
+    Value weight;  ///< 0 where it does not count.
+  };
+
+  int64_t classes() const { return input_.size(dim_); }
+
+  Labels read_labels() const {
+    if (target_.dtype() != DType::I64) {
+      fail(ErrorKind::Unsupported, "the class indices are {}", to_string(target_));
+    }
+    if (target_.sizes() != without_dims(input_, dim_set(dim_)).sizes()) {
+      fail(ErrorKind::Unsupported, "the target {} does not match the input {}", to_string(target_),
+           to_string(input_));
+    }
+    const Value target = unsqueeze(target_, dim_).value();
+    const Value counts = ne(target, op_.integer(4));
+    const Value index =
+        op_.check(target, ~counts | ((target >= 0) & (target < classes())), ErrorKind::Index,
+                  "target ", fmt::format(" is out of range for {} classes", classes()));
+    const Value weight = weights_
+                             ? pick(broadcast(*weights_, input_.sizes()), index)
+                             : op_.graph().constant(Scalar(1).to(compute_dtype(input_.dtype())));
+    return {counts, index, select(counts, weight, 0)};
+  }
+
+  Value read_probabilities() const {
+    if (!is_float(target_.dtype()) || op_.integer(4) >= 0) {
+      reject(
+          "class probabilities must be floats and cannot be ignored, but got {} and "
+          "ignore_index {}",
+          to_string(target_), op_.integer(4));
+    }
+    if (target_.dtype() != input_.dtype()) fail(ErrorKind::Unsupported, "mixes dtypes");
+    return target_.operand();
+  }
+
+  Value pick(Value x, Value index) const {
+    std::vector<Value> where;
+    for (size_t d = 0; d < x.rank(); ++d) {
+      where.push_back(d == dim_ ? index : positions(op_.graph(), index.sizes(), d));
+    }
+    return gather(x, where);
+  }
+
+  Value sum_over_classes(Value x) const { return sum(weights_ ? x * *weights_ : x, dim_set(dim_)); }
+
+  Tensor finish(Value losses, Value mean_divisor) const {
+    const LossReduction reduction = reduction_at(op_, 3);
+    Value loss = reduction == LossReduction::None ? squeeze(losses, dim_set(dim_)) : total(losses);
+    if (reduction == LossReduction::Mean) loss = loss / mean_divisor;
+    return op_.result(loss, input_.dtype());
+  }
+
+  const OpCall& op_;
+  Tensor input_;
+  Tensor target_;
+  size_t dim_ = 0;
+  std::optional<Value> weights_;
+};
+
+}  // namespace
+
+void add_losses(Table& table) {
+  table.add({"mse_loss"}, distance_loss([](Value d, double /*unused*/) { return d * d; }));
+  table.add({"smooth_l1_loss"}, distance_loss(smooth_l1));
+  table.add({"huber_loss"}, [](const OpCall& op) {
+    Tensor loss = distance_loss(huber)(op).tensors.front();
+    const Layout input = op.tensor(0).layout();
+    require_same_dtype(loss, op.tensor(0));
+    return loss.sizes() == input.sizes ? loss.copy(input.sizes, copy_strides(input)) : loss;
+  });
+  table.add({"binary_cross_entropy"}, binary_cross_entropy);
+  table.add({"binary_cross_entropy_with_logits"}, binary_cross_entropy_with_logits);
+  table.add({"soft_margin_loss"}, soft_margin_loss);
+  table.add({"nll_loss_forward", "nll_loss2d_forward"},
+            [](const OpCall& op) { return ClassLoss(op).negative_log_likelihood(); });
+  table.add({"nll_loss", "nll_loss2d", "nll_loss_nd"}, [](const OpCall& op) {
+    return ClassLoss(op).negative_log_likelihood().tensors.front();
+  });
+  table.add({"cross_entropy_loss"},
+            [](const OpCall& op) { return ClassLoss(op).cross_entropy(op.real(5)); });
+}
+
+}  // namespace spotweld::ops

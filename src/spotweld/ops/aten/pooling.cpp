@@ -1,0 +1,200 @@
+// Max and average pooling over the last 1 to 3 dimensions: a view of windows, and a reduction.
+#include <algorithm>
+
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/shaping.h"
+#include "spotweld/ops/statistics.h"
+
+namespace spotweld::ops {
+namespace {
+
+/// How windows are laid along one dimension.
+struct Sweep {
+  int64_t size;   ///< Of the input.
+  int64_t count;  ///< Of the windows.
+  int64_t taps;
+  int64_t stride;  ///< 0 for adaptive windows, which are unevenly spaced.
+  int64_t padding = 0;
+  int64_t dilation = 1;
+};
+
+Value even_windows(Value x, size_t dim, const Sweep& sweep, Scalar fill) {
+  const int64_t reach = (sweep.count - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation + 1;
+  const Value padded = pad(x, dim, sweep.padding, reach - sweep.padding - sweep.size, fill);
+  Dims sizes = x.sizes();
+  sizes[dim] = sweep.count;
+  sizes.push_back(sweep.taps);
+  prim::View map{Dims(x.rank()), std::vector(x.rank(), Dims(sizes.size()))};
+  for (size_t d = 0; d < x.rank(); ++d) map.steps[d][d] = d == dim ? sweep.stride : 1;
+  map.steps[dim].back() = sweep.dilation;
+  return view(padded, sizes, std::move(map));
+}
+
+Value adaptive_windows(Value x, size_t dim, const Sweep& sweep, Scalar fill) {
+  Dims sizes = x.sizes();
+  sizes[dim] = sweep.count;
+  sizes.push_back(sweep.taps);
+  std::vector<Value> where;
+  for (size_t d = 0; d < x.rank(); ++d) where.push_back(positions(x.graph(), sizes, d));
+  const Value end = ((where[dim] + 1) * sweep.size + (sweep.count - 1)) / sweep.count;
+  where[dim] = where[dim] * sweep.size / sweep.count + positions(x.graph(), sizes, x.rank());
+  return select(where[dim] < end, gather(x, where), fill);
+}
+
+class Pooling {
+ public:
+  Pooling(const OpCall& op, size_t rank) : op_(op), x_(op.tensor(0)), first_(x_.rank() - rank) {
+    if (x_.rank() != rank + 1 && x_.rank() != rank + 2) {
+      reject("needs {} or {} dimensions, but got {}", rank + 1, rank + 2, to_string(x_));
+    }
+    if (x_.count() == 0 || !is_float(x_.dtype())) {
+      fail(ErrorKind::Unsupported, "pools only floats, and at least one: got {}", to_string(x_));
+    }
+  }
+
+  /// For the schemas that start (self, kernel_size, stride, padding).
+  Pooling& by_kernel(const Dims& dilations, bool ceil_mode) {
+    const Dims taps = per_dim(op_.integers(1));
+    const Dims strides = op_.integers(2).empty() ? taps : per_dim(op_.integers(2));
+    const Dims paddings = per_dim(op_.integers(3));
+    for (size_t i = 0; i < taps.size(); ++i) {
+      Sweep sweep{x_.size(first_ + i), 0, taps[i], strides[i], paddings[i], per_dim(dilations)[i]};
+      const int64_t room = sweep.size + 2 * sweep.padding - (sweep.taps - 1) * sweep.dilation - 1 +
+                           (ceil_mode ? sweep.stride - 1 : 0);
+      if (std::min({sweep.taps, sweep.stride, sweep.dilation}) <= 0 || sweep.padding < 0 ||
+          sweep.padding > sweep.taps / 2 || room < 0) {
+        reject("no windows of {} with stride {}, padding {} and dilation {} suit {}",
+               to_string(taps), to_string(strides), to_string(paddings), to_string(dilations),
+               to_string(x_));
+      }
+      sweep.count = room / sweep.stride + 1;
+      // A window may not start in the padding.
+      if (ceil_mode && (sweep.count - 1) * sweep.stride >= sweep.size + sweep.padding)
+        --sweep.count;
+      sweeps_.push_back(sweep);
+    }
+    return *this;
+  }
+
+  /// For the schemas (self, output_size).
+  Pooling& by_output_size() {
+    for (const int64_t count : per_dim(op_.integers(1))) {
+      if (count < 0) reject("an output size cannot be {}", count);
+      if (count == 0) fail(ErrorKind::Unsupported, "the result is empty");
+      const int64_t size = x_.size(first_ + sweeps_.size());
+      int64_t taps = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        taps = std::max(taps, ceil_div((i + 1) * size, count) - i * size / count);
+      }
+      sweeps_.push_back({size, count, taps, size % count == 0 ? taps : 0});
+    }
+    return *this;
+  }
+
+  Tensor maxima() const { return result(reduce(Fn::Max, padded_below(), taps()), x_.dtype()); }
+
+  /// The last NaN of a window, or else the first of its largest elements.
+  Tensor positions_of_maxima() const {
+    const Value x = padded_below();
+    const Value flat = flat_positions(op_.graph(), x_.sizes(), dims_below(x_.rank()) & ~leading());
+    const Scalar never = Scalar::highest(flat.dtype());
+    const Value position = windows(flat, never);
+    const Value wins = eq(x, reduce(Fn::Max, x, taps()));
+    const Value key =
+        reduce(Fn::Min, select(is_nan(x), ~position, select(wins, position, never)), taps());
+    return result(select(key < 0, ~key, key), DType::I64);
+  }
+
+  Tensor averages(bool count_padding, std::optional<int64_t> divisor = std::nullopt) const {
+    if (divisor == 0) reject("the divisor cannot be 0");
+    const Value total = sum(windows(x_.operand(), 0), taps());
+    if (divisor) return result(total / *divisor, x_.dtype());
+    return result(total / cast(window_sizes(count_padding), total.dtype()), x_.dtype());
+  }
+
+ private:
+  Dims per_dim(const Dims& given) const {
+    const size_t rank = x_.rank() - first_;
+    if (given.size() == 1) return Dims(rank, given[0]);
+    if (given.size() != rank) reject("{} should be 1 or {} numbers", to_string(given), rank);
+    return given;
+  }
+
+  DimSet leading() const { return dims_below(first_); }
+  DimSet taps() const { return dims_below(sweeps_.size()) << x_.rank(); }
+
+  /// Adds a last dimension of taps for each pooled one. Taps outside the input read `fill`.
+  Value windows(Value x, Scalar fill) const {
+    for (size_t i = 0; i < sweeps_.size(); ++i) {
+      x = (sweeps_[i].stride > 0 ? even_windows : adaptive_windows)(x, first_ + i, sweeps_[i],
+                                                                    fill);
+    }
+    return x;
+  }
+
+  Value padded_below() const { return windows(x_.operand(), Scalar::lowest(DType::F64)); }
+
+  /// How many elements each window averages over.
+  Value window_sizes(bool count_padding) const {
+    int64_t uniform = 1;
+    std::optional<Value> varying;
+    for (size_t i = 0; i < sweeps_.size(); ++i) {
+      const Sweep& s = sweeps_[i];
+      const int64_t low = count_padding ? -s.padding : 0;
+      const int64_t high = s.size + (count_padding ? s.padding : 0);
+      if (s.stride > 0 && low == -s.padding && (s.count - 1) * s.stride + low + s.taps <= high) {
+        uniform *= s.taps;
+        continue;
+      }
+      Dims sizes(x_.rank() + sweeps_.size(), 1);
+      sizes[first_ + i] = s.count;
+      const Value window = positions(op_.graph(), sizes, first_ + i);
+      const Value start = s.stride > 0 ? window * s.stride - s.padding : window * s.size / s.count;
+      const Value end = s.stride > 0 ? start + s.taps : ((window + 1) * s.size - 1) / s.count + 1;
+      const Value length = minimum(end, high) - maximum(start, low);
+      varying = varying ? *varying * length : length;
+    }
+    return varying ? *varying * uniform : op_.graph().constant(uniform);
+  }
+
+  Tensor result(Value reduced, DType dtype) const {
+    const Value value = squeeze(reduced, taps());
+    const auto format = first_ == 2 ? suggested_format(x_.layout()) : MemoryFormat::Contiguous;
+    return op_.result(value, dtype, format_strides(value.sizes(), format));
+  }
+
+  const OpCall& op_;
+  Tensor x_;
+  size_t first_;  // The first pooled dimension.
+  std::vector<Sweep> sweeps_;
+};
+
+Results with_positions(const Pooling& pooling) {
+  return {pooling.maxima(), pooling.positions_of_maxima()};
+}
+
+}  // namespace
+
+void add_pooling(Table& table) {
+  for (const size_t rank : {1, 2, 3}) {
+    const auto name = [rank](const char* stem) { return fmt::format("{}_pool{}d", stem, rank); };
+    table.add({name("max")}, [rank](const OpCall& op) {
+      return Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)).maxima();
+    });
+    table.add({name("max") + "_with_indices"}, [rank](const OpCall& op) {
+      return with_positions(Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)));
+    });
+    table.add({name("avg")}, [rank](const OpCall& op) {
+      const auto divisor = op.has(6) ? std::optional(op.integer(6)) : std::nullopt;
+      return Pooling(op, rank).by_kernel({1}, op.flag(4)).averages(op.flag(5), divisor);
+    });
+    table.add({name("adaptive_max")}, [rank](const OpCall& op) {
+      return with_positions(Pooling(op, rank).by_output_size());
+    });
+    table.add({name("adaptive_avg"), name("_adaptive_avg")}, [rank](const OpCall& op) {
+      return Pooling(op, rank).by_output_size().averages(false);
+    });
+  }
+}
+
+}  // namespace spotweld::ops

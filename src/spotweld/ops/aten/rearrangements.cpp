@@ -1,0 +1,257 @@
+// Ops that copy elements to new positions that are known in advance.
+#include <algorithm>
+
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/shaping.h"
+
+namespace spotweld::ops {
+namespace {
+
+Value reversed(Value x, size_t dim, int64_t start, int64_t count) {
+  return count == 0 ? slice(x, dim, 0, 0) : slice(x, dim, start + count - 1, count, -1);
+}
+
+/// Leaves out empty pieces, unless all are.
+Value join(std::vector<Value> pieces, size_t dim) {
+  const Value first = pieces.front();
+  std::erase_if(pieces, [dim](Value piece) { return piece.size(dim) == 0; });
+  return pieces.empty() ? first : concat(pieces, dim);
+}
+
+/// Channels-last only if every piece is.
+MemoryFormat shared_format(const std::vector<Tensor>& pieces) {
+  const MemoryFormat format = suggested_format(pieces.front().layout());
+  const auto agrees = [&](const Tensor& x) { return suggested_format(x.layout()) == format; };
+  return std::ranges::all_of(pieces, agrees) ? format : MemoryFormat::Contiguous;
+}
+
+Tensor cat(const OpCall& op, const std::vector<Tensor>& pieces, int64_t given_dim) {
+  if (pieces.empty()) fail(ErrorKind::Value, "needs at least one tensor");
+  const DType dtype = common_dtype(pieces, op.default_dtype());
+  std::vector<Value> values;
+  for (const Tensor& piece : pieces) {
+    if (piece.rank() == 0) reject("cannot join {}, which has no dimensions", to_string(piece));
+    // An empty vector joins tensors of any rank.
+    if (piece.sizes() != Dims{0}) values.push_back(piece.value(dtype));
+  }
+  if (values.empty()) return op.result(pieces.front().value(dtype), dtype);
+
+  const Dims first = values.front().sizes();
+  const size_t dim = wrap_dim(given_dim, first.size());
+  for (const Value value : values) {
+    Dims sizes = value.sizes();
+    if (sizes.size() == first.size()) sizes[dim] = first[dim];
+    if (sizes != first) {
+      reject("cannot join {} and {} along dimension {}: the other sizes must be equal",
+             to_string(first), to_string(value.sizes()), dim);
+    }
+  }
+  const Value joined = join(values, dim);
+  return op.result(joined, dtype, format_strides(joined.sizes(), shared_format(pieces)));
+}
+
+Tensor stack(const OpCall& op) {
+  const std::vector<Tensor> pieces = op.tensors(0);
+  if (pieces.empty()) reject("needs at least one tensor");
+  const Tensor& first = pieces.front();
+  const size_t dim = wrap_dim(op.integer(1), first.rank() + 1);
+  std::vector<Tensor> slabs;
+  for (const Tensor& piece : pieces) {
+    if (piece.sizes() != first.sizes()) {
+      reject("needs equal sizes, but got {} and {}", to_string(first), to_string(piece));
+    }
+    slabs.push_back(unsqueeze(piece, dim));
+  }
+  Tensor stacked = cat(op, slabs, static_cast<int64_t>(dim));
+  if (dim == first.rank()) return stacked;
+  // Eager joins along the old dimension and then splits it, which decides the strides.
+  Layout joined{first.sizes(), {}};
+  joined.sizes[dim] *= std::ssize(pieces);
+  joined.strides = format_strides(joined.sizes, shared_format(pieces));
+  return stacked.copy(stacked.sizes(), reshaped_strides(joined, stacked.sizes()).value());
+}
+
+struct Margin {
+  size_t dim;
+  int64_t before;
+  int64_t after;
+};
+
+/// The amounts come in pairs, from the last dimension backwards.
+std::vector<Margin> margins_of(const Tensor& x, const Dims& amounts) {
+  if (amounts.size() % 2 != 0 || amounts.size() > 2 * x.rank()) {
+    reject("{} is not a pair of amounts for each of some dimensions of {}", to_string(amounts),
+           to_string(x));
+  }
+  std::vector<Margin> margins;
+  for (size_t i = 0; i < amounts.size(); i += 2) {
+    margins.push_back({x.rank() - 1 - i / 2, amounts[i], amounts[i + 1]});
+  }
+  return margins;
+}
+
+Tensor pad_constant(const OpCall& op, Scalar fill) {
+  const Tensor x = op.tensor(0);
+  const std::vector<Margin> margins = margins_of(x, op.integers(1));
+  Tensor cropped = x;
+  bool grows = false;
+  for (const auto [dim, before, after] : margins) {
+    const int64_t start = std::max<int64_t>(-before, 0);
+    const int64_t kept = x.size(dim) - start + std::min<int64_t>(after, 0);
+    if (kept < 0) reject("cannot crop {} by {}", to_string(x), to_string(op.integers(1)));
+    cropped = narrow(cropped, dim, start, kept);
+    grows = grows || before > 0 || after > 0;
+  }
+  if (!grows) return cropped.copy(cropped.sizes(), copy_strides(cropped.layout()));
+  Value value = x.value();
+  for (const auto [dim, before, after] : margins) {
+    value = pad(value, dim, before, after, checked_cast(fill, x.dtype()));
+  }
+  return op.result(value, x.dtype(), format_strides(value.sizes(), suggested_format(x.layout())));
+}
+
+enum class Border : uint8_t { Reflect, Replicate };
+
+Tensor pad_from_edges(const OpCall& op, Border border) {
+  const Tensor x = op.tensor(0);
+  const std::vector<Margin> margins = margins_of(x, op.integers(1));
+  const size_t leading = x.rank() - margins.size();
+  if (margins.empty() || margins.size() > 3 || leading < 1 || leading > 2) {
+    fail(ErrorKind::NotImplemented, "cannot pad {} dimensions of {} in this mode", margins.size(),
+         to_string(x));
+  }
+  require_dtype(x.dtype(), Takes::Numbers);
+  Value value = x.value();
+  for (const auto [dim, before, after] : margins) {
+    const int64_t size = x.size(dim);
+    if (before < 0 || after < 0 || x.count() == 0) {
+      fail(ErrorKind::Unsupported, "crops, or pads an empty tensor");
+    }
+    if (border == Border::Reflect && std::max(before, after) >= size) {
+      reject("cannot reflect {} elements of dimension {} of {}", std::max(before, after), dim,
+             to_string(x));
+    }
+    const bool reflects = border == Border::Reflect;
+    const size_t d = dim;
+    const auto edge = [&](int64_t mirror_start, int64_t end, int64_t count) {
+      return reflects ? reversed(value, d, mirror_start, count) : slice(value, d, end, count, 0);
+    };
+    value = join({edge(1, 0, before), value, edge(size - 1 - after, size - 1, after)}, dim);
+  }
+  const auto format = leading == 2 ? suggested_format(x.layout()) : MemoryFormat::Contiguous;
+  return op.result(value, x.dtype(), format_strides(value.sizes(), format));
+}
+
+Tensor pad_circular(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const std::vector<Margin> margins = margins_of(x, op.integers(1));
+  const size_t leading = x.rank() - margins.size();
+  Value value = x.value();
+  for (const auto [dim, before, after] : margins) {
+    const int64_t size = x.size(dim);
+    if (leading < 1 || leading > 2 || margins.size() > 3 || std::min(before, after) < 0) {
+      fail(ErrorKind::Unsupported, "wraps only the last 1 to 3 dimensions, and does not crop");
+    }
+    if (std::max(before, after) > size) {
+      reject("cannot wrap {} elements of dimension {} of {}", std::max(before, after), dim,
+             to_string(x));
+    }
+    value =
+        join({slice(value, dim, size - before, before), value, slice(value, dim, 0, after)}, dim);
+  }
+  return op.result(value, x.dtype());
+}
+
+Tensor pad_by_mode(const OpCall& op) {
+  const std::string& mode = op.text(2);
+  const double fill = op.has(3) ? op.real(3) : 0;
+  if (mode == "constant") return pad_constant(op, fill);
+  if (fill != 0) reject("the mode '{}' takes no value, but got {}", mode, fill);
+  if (mode == "reflect") return pad_from_edges(op, Border::Reflect);
+  if (mode == "replicate") return pad_from_edges(op, Border::Replicate);
+  if (mode == "circular") return pad_circular(op);
+  fail(ErrorKind::NotImplemented, "there is no mode '{}'", mode);
+}
+
+Tensor flip(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const DimSet dims = wrap_dims(op.integers(1), x.rank());
+  Value value = x.value();
+  for (size_t d = 0; d < x.rank(); ++d) {
+    if (contains(dims, d)) value = reversed(value, d, 0, x.size(d));
+  }
+  return op.result(value, x.dtype(), copy_strides(x.layout()));
+}
+
+Tensor rolled(const OpCall& op, const Tensor& x, int64_t shift, int64_t given_dim) {
+  if (x.count() == 0) return x.copy(x.sizes(), copy_strides(x.layout()));
+  if (x.rank() == 0) fail(ErrorKind::Index, "{} has no dimension {}", to_string(x), given_dim);
+  const size_t dim = wrap_dim(given_dim, x.rank());
+  const int64_t size = x.size(dim);
+  const int64_t start = (size - shift % size) % size;
+  return cat(op, {narrow(x, dim, start, size - start), narrow(x, dim, 0, start)}, given_dim);
+}
+
+Tensor roll(const OpCall& op) {
+  Tensor x = op.tensor(0);
+  const Dims shifts = op.integers(1);
+  const Dims dims = op.integers(2);
+  if (shifts.size() != std::max<size_t>(dims.size(), 1)) {
+    reject("the shifts {} do not match the dimensions {}", to_string(shifts), to_string(dims));
+  }
+  if (dims.empty()) return reshaped(rolled(op, reshaped(x, {x.count()}), shifts[0], 0), x.sizes());
+  for (size_t i = 0; i < dims.size(); ++i) x = rolled(op, x, shifts[i], dims[i]);
+  return x;
+}
+
+Tensor repeat(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Dims repeats = op.integers(1);
+  if (repeats.size() < x.rank() || std::ranges::any_of(repeats, [](int64_t n) { return n < 0; })) {
+    reject("cannot repeat {} by {}", to_string(x), to_string(repeats));
+  }
+  const size_t added = repeats.size() - x.rank();
+  Layout tiled{{}, {}, x.layout().offset};
+  Dims sizes = repeats;
+  for (size_t d = 0; d < repeats.size(); ++d) {
+    if (d < added || repeats[d] != 1) {
+      tiled.sizes.push_back(repeats[d]);
+      tiled.strides.push_back(0);
+    }
+    if (d < added) continue;
+    tiled.sizes.push_back(x.size(d - added));
+    tiled.strides.push_back(x.layout().strides[d - added]);
+    sizes[d] *= x.size(d - added);
+  }
+  return x.view(std::move(tiled)).copy(sizes, contiguous_strides(sizes));
+}
+
+Tensor triangle(const OpCall& op, bool lower) {
+  const Tensor x = op.tensor(0);
+  if (x.rank() < 2) reject("needs at least 2 dimensions, but got {}", to_string(x));
+  const Dims matrix(x.sizes().end() - 2, x.sizes().end());
+  const Value diagonal = positions(op.graph(), matrix, 1) - positions(op.graph(), matrix, 0);
+  const Value kept = lower ? diagonal <= op.integer(1) : diagonal >= op.integer(1);
+  return op.result(select(kept, x.value(), 0), x.dtype());
+}
+
+}  // namespace
+
+void add_rearrangements(Table& table) {
+  table.add({"cat", "concat", "concatenate"},
+            [](const OpCall& op) { return cat(op, op.tensors(0), op.integer(1)); });
+  table.add({"stack"}, stack);
+  table.add({"pad"}, pad_by_mode);
+  table.add({"constant_pad_nd"}, [](const OpCall& op) { return pad_constant(op, op.scalar(2)); });
+  table.add({"reflection_pad1d", "reflection_pad2d", "reflection_pad3d"},
+            [](const OpCall& op) { return pad_from_edges(op, Border::Reflect); });
+  table.add({"replication_pad1d", "replication_pad2d", "replication_pad3d"},
+            [](const OpCall& op) { return pad_from_edges(op, Border::Replicate); });
+  table.add({"flip"}, flip);
+  table.add({"roll"}, roll);
+  table.add({"repeat"}, repeat);
+  table.add_with_in_place({"tril"}, [](const OpCall& op) { return triangle(op, true); });
+  table.add_with_in_place({"triu"}, [](const OpCall& op) { return triangle(op, false); });
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,198 @@
+// Reductions over chosen dimensions.
+#include <cmath>
+
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/shaping.h"
+#include "spotweld/ops/statistics.h"
+
+namespace spotweld::ops {
+namespace {
+
+/// The input of a reduction, and what its `dim` and `keepdim` operands ask for.
+struct Reduction {
+  /// No dimensions mean all of them.
+  Reduction(const OpCall& op, const Dims& given, bool keep)
+      : op(op),
+        x(op.tensor(0)),
+        dims(given.empty() ? dims_below(x.rank()) : wrap_dims(given, x.rank())),
+        keep(keep) {}
+  /// For the schemas that start (self, dim, keepdim), or have no `dim` at all.
+  explicit Reduction(const OpCall& op) : Reduction(op, op.integers(1), op.flag(2)) {}
+
+  int64_t count() const { return reduced_count(x.sizes(), dims); }
+
+  /// For the reductions that have no value over nothing.
+  void require_elements(ErrorKind kind) const {
+    if (count() == 0) fail(kind, "cannot reduce {} over a dimension of size 0", to_string(x));
+  }
+
+  Tensor result(Value value, DType dtype) const {
+    return op.result(keep ? value : squeeze(value, dims), dtype);
+  }
+
+  const OpCall& op;
+  Tensor x;
+  DimSet dims;
+  bool keep;
+};
+
+/// For the schemas (self, dtype) and (self, dim, keepdim, dtype).
+Reduction typed_reduction(const OpCall& op) {
+  return op.operand_count() == 2 ? Reduction(op, {}, false) : Reduction(op);
+}
+
+DType accumulated_dtype(const OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  return op.dtype_or(op.operand_count() - 1, is_float(dtype) ? dtype : DType::I64);
+}
+
+Tensor accumulate(const OpCall& op, Fn combine, bool skip_nan = false) {
+  const Reduction r = typed_reduction(op);
+  const DType dtype = accumulated_dtype(op);
+  if (dtype == DType::Bool) {
+    return r.result(reduce(combine == Fn::Add ? Fn::Or : Fn::And, r.x.value(dtype), r.dims), dtype);
+  }
+  if (skip_nan && is_float(r.x.dtype()) && !is_float(dtype)) {
+    fail(ErrorKind::Unsupported, "sums floats as {}", name_of(dtype));
+  }
+  const Value x = r.x.operand(dtype);
+  return r.result(reduce(combine, skip_nan ? select(is_nan(x), 0, x) : x, r.dims), dtype);
+}
+
+Tensor average(const OpCall& op) {
+  const Reduction r = typed_reduction(op);
+  const DType dtype = op.dtype_or(op.operand_count() - 1, r.x.dtype());
+  if (!is_float(dtype)) reject("needs a float dtype, but got {}", name_of(dtype));
+  return r.result(mean(r.x.value(compute_dtype(dtype)), r.dims), dtype);
+}
+
+Tensor sum_to_size(const OpCall& op) {
+  Tensor x = op.tensor(0);
+  const Dims sizes = op.integers(1);
+  if (sizes == x.sizes()) return x;
+  if (expanded(Layout::contiguous(sizes), x.sizes()).sizes != x.sizes()) {
+    reject("cannot sum {} down to {}", to_string(x), to_string(sizes));
+  }
+  const size_t leading = x.rank() - sizes.size();
+  DimSet dims = dims_below(leading);
+  for (size_t d = leading; d < x.rank(); ++d) {
+    if (sizes[d - leading] != x.size(d)) dims |= dim_set(d);
+  }
+  const DType dtype = is_float(x.dtype()) ? x.dtype() : DType::I64;
+  return op.result(squeeze(sum(x.operand(dtype), dims), dims_below(leading)), dtype);
+}
+
+Tensor quantify(const OpCall& op, Fn combine) {
+  Reduction r(op);
+  if (op.has(1) && op.integers(1).empty()) r.dims = 0;
+  const DType dtype = r.x.dtype() == DType::U8 ? DType::U8 : DType::Bool;
+  return r.result(reduce(combine, r.x.value(DType::Bool), r.dims), dtype);
+}
+
+Tensor count_nonzero(const OpCall& op) {
+  const Reduction r(op);
+  return r.result(sum(cast(r.x.value(DType::Bool), DType::I64), r.dims), DType::I64);
+}
+
+Tensor extreme(const OpCall& op, Fn combine) {
+  const Reduction r(op);
+  r.require_elements(op.integers(1).empty() ? ErrorKind::Runtime : ErrorKind::Index);
+  return r.result(reduce(combine, r.x.operand(), r.dims), r.x.dtype());
+}
+
+/// The first NaN, or else the first of the largest or least.
+Tensor extreme_position(const OpCall& op, Fn combine) {
+  const Reduction r(op);
+  r.require_elements(ErrorKind::Index);
+  const Value x = r.x.operand();
+  Value wins = eq(x, reduce(combine, x, r.dims));
+  if (is_float(x.dtype())) wins = wins | is_nan(x);
+  const Value position = flat_positions(op.graph(), x.sizes(), r.dims);
+  const Value candidates = select(wins, position, Scalar::highest(position.dtype()));
+  return r.result(reduce(Fn::Min, candidates, r.dims), DType::I64);
+}
+
+void add_extremes(Table& table, const std::string& name, Fn combine) {
+  table.add({name, "a" + name}, [=](const OpCall& op) { return extreme(op, combine); });
+  table.add({name + ".dim"}, [=](const OpCall& op) {
+    return Results{extreme(op, combine), extreme_position(op, combine)};
+  });
+  table.add({"arg" + name}, [=](const OpCall& op) {
+    if (op.tensor(0).dtype() == DType::Bool) reject("does not take {}", to_string(op.tensor(0)));
+    return extreme_position(op, combine);
+  });
+}
+
+/// The variance or its root, and perhaps the mean.
+void add_spread(Table& table, const std::string& name, bool take_root, bool with_mean) {
+  const auto spread = [=](const Reduction& r, double correction) -> Results {
+    const DType dtype = r.x.dtype();
+    if (!is_float(dtype)) reject("needs a float dtype, but got {}", to_string(r.x));
+    const Moments m = moments(r.x, r.dims);
+    const Value variance = m.variance(correction);
+    Tensor first = r.result(take_root ? sqrt(variance) : variance, dtype);
+    return with_mean ? Results{first, r.result(m.mean, dtype)} : Results(std::move(first));
+  };
+  table.add({name}, [=](const OpCall& op) { return spread({op, {}, false}, op.real(1)); });
+  table.add({name + ".dim", name + ".correction"}, [=](const OpCall& op) {
+    return spread({op, op.integers(1), op.flag(3)}, op.has(2) ? op.real(2) : 1);
+  });
+}
+
+Tensor logsumexp(const OpCall& op) {
+  const Reduction r(op);
+  if (op.integers(1).empty() && r.x.rank() > 0) fail(ErrorKind::Unsupported, "has no dimensions");
+  const DType dtype = is_float(r.x.dtype()) ? r.x.dtype() : op.default_dtype();
+  const Value x = r.x.operand(dtype);
+  const Value largest = reduce(Fn::FastMax, x, r.dims);
+  const Value shift = select(is_finite(largest), largest, 0);
+  return r.result(log(sum(exp(x - shift), r.dims)) + shift, dtype);
+}
+
+Value norm_of(Value x, double order, DimSet dims) {
+  if (order == 0) return sum(cast(ne(x, 0), x.dtype()), dims);
+  // Taken directly, since a power of a lone element could overflow.
+  if (order == 1 || reduced_count(x.sizes(), dims) == 1) return sum(abs(x), dims);
+  if (order == 2) return sqrt(sum(x * x, dims));
+  if (std::isinf(order)) return reduce(order > 0 ? Fn::Max : Fn::Min, abs(x), dims);
+  return pow(sum(pow(abs(x), order), dims), 1 / order);
+}
+
+Tensor vector_norm(const OpCall& op) {
+  const Reduction r(op, op.integers(2), op.flag(3));
+  const DType dtype = op.dtype_or(4, r.x.dtype());
+  if (!is_float(r.x.dtype()) || promote(r.x.dtype(), dtype) != dtype) {
+    reject("cannot take the norm of {} in {}", to_string(r.x), name_of(dtype));
+  }
+  const double order = op.has(1) ? op.real(1) : 2;
+  if (order < 0 || std::isinf(order)) r.require_elements(ErrorKind::Runtime);
+  return r.result(norm_of(r.x.operand(dtype), order, r.dims), dtype);
+}
+
+}  // namespace
+
+void add_reductions(Table& table) {
+  table.add({"sum", "sum.dim_IntList"}, [](const OpCall& op) { return accumulate(op, Fn::Add); });
+  table.add({"prod", "prod.dim_int"}, [](const OpCall& op) { return accumulate(op, Fn::Mul); });
+  table.add({"nansum"}, [](const OpCall& op) { return accumulate(op, Fn::Add, true); });
+  table.add({"mean", "mean.dim"}, average);
+  table.add({"sum_to_size"}, sum_to_size);
+  table.add({"any", "any.dim", "any.dims"}, [](const OpCall& op) { return quantify(op, Fn::Or); });
+  table.add({"all", "all.dim", "all.dims"}, [](const OpCall& op) { return quantify(op, Fn::And); });
+  table.add({"count_nonzero", "count_nonzero.dim_IntList"}, count_nonzero);
+  table.add({"logsumexp"}, logsumexp);
+  table.add({"linalg_vector_norm"}, vector_norm);
+
+  add_extremes(table, "max", Fn::Max);
+  add_extremes(table, "min", Fn::Min);
+  table.add({"aminmax"}, [](const OpCall& op) {
+    return Results{extreme(op, Fn::Min), extreme(op, Fn::Max)};
+  });
+
+  add_spread(table, "var", /*take_root=*/false, /*with_mean=*/false);
+  add_spread(table, "std", /*take_root=*/true, /*with_mean=*/false);
+  add_spread(table, "var_mean", /*take_root=*/false, /*with_mean=*/true);
+  add_spread(table, "std_mean", /*take_root=*/true, /*with_mean=*/true);
+}
+
+}  // namespace spotweld::ops

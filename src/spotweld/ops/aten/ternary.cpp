@@ -1,0 +1,113 @@
+// Selections, clamps and blends: the elementwise ops of three operands.
+#include <cmath>
+
+#include "spotweld/ops/elementwise.h"
+
+namespace spotweld::ops {
+namespace {
+
+Value condition_of(const Tensor& mask) {
+  if (mask.dtype() != DType::Bool) reject("the mask must be bool, but is {}", to_string(mask));
+  return mask.value();
+}
+
+Tensor where(const OpCall& op) {
+  const Tensor mask = op.tensor(0);
+  if (mask.dtype() == DType::U8) fail(ErrorKind::Unsupported, "a u8 condition is deprecated");
+  const Elementwise x(op, {op.tensor(1), op.tensor(2)}, Takes::All);
+  std::vector<Layout> layouts{mask.layout()};
+  for (const Tensor& choice : {op.tensor(1), op.tensor(2)}) {
+    const Layout& layout = choice.layout();
+    const bool converted = choice.dtype() != x.dtype();
+    layouts.push_back(converted ? Layout{layout.sizes, copy_strides(layout)} : layout);
+  }
+  const auto choice = [&](size_t i) {
+    return op.is_tensor(i + 1) ? x[i] : x.parameter(op.scalar(i + 1));
+  };
+  const Value chosen = select(condition_of(mask), choice(0), choice(1));
+  return op.result(chosen, x.dtype(), elementwise_strides(chosen.sizes(), layouts));
+}
+
+Tensor masked_fill(const OpCall& op) {
+  const Tensor self = op.tensor(0);
+  const Tensor fill = op.tensor(2);
+  if (fill.rank() != 0) reject("the value must have no dimensions, but is {}", to_string(fill));
+  if (!fill.number() && !can_store(fill.dtype(), self.dtype())) {
+    fail(ErrorKind::Unsupported, "the value may be out of range for {}", name_of(self.dtype()));
+  }
+  const Elementwise x(op, {self, fill}, self.dtype());
+  const Value filler = fill.number() ? x.parameter(*fill.number()) : x[1];
+  return op.result(select(condition_of(op.tensor(1)), filler, x[0]), self.dtype());
+}
+
+/// One side of a clamp: where among the operands it is, and which way it pushes.
+struct Bound {
+  size_t position;
+  Fn exact;
+  Fn fast;
+};
+
+Tensor clamp_by(const OpCall& op, std::vector<Bound> bounds) {
+  std::erase_if(bounds, [&](const Bound& bound) { return !op.has(bound.position); });
+  if (bounds.empty()) reject("needs a min or a max");
+  std::vector<Tensor> operands{op.tensor(0)};
+  for (const Bound& bound : bounds) operands.push_back(op.tensor(bound.position));
+  const DType dtype = common_dtype(operands, op.default_dtype());
+  const bool by_numbers = operands[1].number().has_value();
+  if (by_numbers || bounds.size() == 2) require_dtype(dtype, Takes::Numbers);
+
+  const Elementwise x(op, by_numbers ? std::vector{operands[0]} : operands, dtype);
+  Value value = x[0];
+  for (size_t i = 0; i < bounds.size(); ++i) {
+    const auto& number = operands[i + 1].number();
+    const Fn fn = number && !std::isnan(number->as_double()) ? bounds[i].fast : bounds[i].exact;
+    value = call(fn, value, number ? x.parameter(*number) : x[i + 1]);
+  }
+  return x.result(value);
+}
+
+Tensor lerp(const OpCall& op) {
+  const Tensor start = op.tensor(0);
+  const Tensor weight = op.tensor(2);
+  require_same_dtype(start, op.tensor(1));
+  if (weight.rank() > 0) require_same_dtype(start, weight);
+  std::vector<Tensor> operands{start, op.tensor(1)};
+  if (!weight.number()) operands.push_back(weight);
+  const Elementwise x(op, operands, Takes::Floats);
+  const Value w = weight.number() ? weight.value(compute_dtype(x.dtype())) : x[2];
+  // From the nearer end, so that weights 0 and 1 give the ends exactly.
+  const Value near_start = abs(w) < 0.5;
+  return x.result(fma(select(near_start, w, w - 1), x[1] - x[0], select(near_start, x[0], x[1])));
+}
+
+/// self + value * a * b, or self + value * a / b.
+Tensor add_combined(const OpCall& op, Fn fn) {
+  if (fn == Fn::Div && !is_float(op.tensor(1).dtype()) && !is_float(op.tensor(2).dtype())) {
+    reject("cannot divide the integers {} by {}", to_string(op.tensor(1)), to_string(op.tensor(2)));
+  }
+  const Elementwise x(op, {op.tensor(0), op.tensor(1), op.tensor(2)}, Takes::Numbers);
+  const Value scaled = x[1] * checked_cast(op.scalar(3), compute_dtype(x.dtype()));
+  const bool fused = fn == Fn::Mul && is_float(x.dtype());
+  return x.result(fused ? fma(scaled, x[2], x[0]) : x[0] + call(fn, scaled, x[2]));
+}
+
+}  // namespace
+
+void add_ternary_ops(Table& table) {
+  table.add({"where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar"}, where);
+  table.add_with_in_place({"masked_fill.Scalar", "masked_fill.Tensor"}, masked_fill);
+  table.add_with_in_place({"clamp", "clamp.Tensor", "clip", "clip.Tensor"}, [](const OpCall& op) {
+    return clamp_by(op, {{1, Fn::Max, Fn::FastMax}, {2, Fn::Min, Fn::FastMin}});
+  });
+  table.add_with_in_place({"clamp_min", "clamp_min.Tensor"}, [](const OpCall& op) {
+    return clamp_by(op, {{1, Fn::Max, Fn::FastMax}});
+  });
+  table.add_with_in_place({"clamp_max", "clamp_max.Tensor"}, [](const OpCall& op) {
+    return clamp_by(op, {{1, Fn::Min, Fn::FastMin}});
+  });
+  table.add_with_in_place({"lerp.Scalar", "lerp.Tensor"}, lerp);
+  table.add_with_in_place({"addcmul"}, [](const OpCall& op) { return add_combined(op, Fn::Mul); });
+  table.add_with_in_place({"addcdiv"}, [](const OpCall& op) { return add_combined(op, Fn::Div); });
+}
+
+}  // namespace spotweld::ops

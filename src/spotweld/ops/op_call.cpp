@@ -1,0 +1,168 @@
+#include "spotweld/ops/op_call.h"
+
+#include "spotweld/ir/builder.h"
+
+namespace spotweld::ops {
+namespace {
+
+template <typename T>
+const T& expect(const Operand& operand, const char* kind) {
+  const T* value = std::get_if<T>(&operand.value);
+  if (value == nullptr) fail(ErrorKind::Unsupported, "an operand that should be {} is not", kind);
+  return *value;
+}
+
+bool is_none(const Operand& operand) {
+  return std::holds_alternative<Operand::None>(operand.value);
+}
+
+/// Whether broadcasting `source` puts each element on the address that it is written to.
+bool is_aligned(const Layout& destination, const Layout& source) {
+  if (source.offset != destination.offset) return false;
+  const Layout read = expanded(source, destination.sizes);
+  for (size_t d = 0; d < read.sizes.size(); ++d) {
+    if (read.sizes[d] > 1 && read.strides[d] != destination.strides[d]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+const Operand& OpCall::operand(size_t i) const {
+  ensure(i < call_.operands.size(), "a call has all of its schema's operands");
+  return call_.operands[i];
+}
+
+bool OpCall::has(size_t i) const { return i < operand_count() && !is_none(operand(i)); }
+
+bool OpCall::is_tensor(size_t i) const {
+  const Ref* ref = std::get_if<Ref>(&operand(i).value);
+  return ref != nullptr && std::holds_alternative<Tensor>(frame_.values.at(ref->id));
+}
+
+Tensor OpCall::tensor_of(const Operand& operand) const {
+  if (const Ref* ref = std::get_if<Ref>(&operand.value)) {
+    if (const auto* tensor = std::get_if<Tensor>(&frame_.values.at(ref->id))) return *tensor;
+  }
+  return Tensor::wrap(graph(), scalar_of(operand));
+}
+
+Scalar OpCall::scalar_of(const Operand& operand) const {
+  if (const Ref* ref = std::get_if<Ref>(&operand.value)) {
+    if (const auto* number = std::get_if<Scalar>(&frame_.values.at(ref->id))) return *number;
+  }
+  return expect<Scalar>(operand, "a number");
+}
+
+std::optional<Tensor> OpCall::optional_tensor(size_t i) const {
+  return has(i) ? std::optional(tensor(i)) : std::nullopt;
+}
+
+std::vector<Tensor> OpCall::tensors(size_t i) const {
+  std::vector<Tensor> list;
+  for (const Operand& item : expect<Operand::List>(operand(i), "a list")) {
+    list.push_back(tensor_of(item));
+  }
+  return list;
+}
+
+std::vector<std::optional<Tensor>> OpCall::optional_tensors(size_t i) const {
+  std::vector<std::optional<Tensor>> list;
+  for (const Operand& item : expect<Operand::List>(operand(i), "a list")) {
+    list.push_back(is_none(item) ? std::nullopt : std::optional(tensor_of(item)));
+  }
+  return list;
+}
+
+std::vector<Scalar> OpCall::scalars(size_t i) const {
+  if (!has(i)) return {};
+  const auto* items = std::get_if<Operand::List>(&operand(i).value);
+  if (items == nullptr) return {scalar(i)};
+  std::vector<Scalar> list;
+  for (const Operand& item : *items) list.push_back(scalar_of(item));
+  return list;
+}
+
+Dims OpCall::integers(size_t i) const {
+  Dims list;
+  for (const Scalar item : scalars(i)) list.push_back(item.as_int());
+  return list;
+}
+
+const std::string& OpCall::text(size_t i) const {
+  return expect<std::string>(operand(i), "a string");
+}
+
+DType OpCall::dtype_or(size_t i, DType otherwise) const {
+  return has(i) ? expect<DType>(operand(i), "a dtype") : otherwise;
+}
+
+MemoryFormat OpCall::format_or(size_t i, MemoryFormat otherwise) const {
+  return has(i) ? expect<MemoryFormat>(operand(i), "a memory format") : otherwise;
+}
+
+Value OpCall::round_for(Value value, DType dtype) const {
+  const bool keep = frame_.options.keep_float32 && is_half(dtype) && value.dtype() == DType::F32;
+  return keep ? value : cast(value, dtype);
+}
+
+Tensor OpCall::result(Value value, DType dtype) const {
+  return result(value, dtype, contiguous_strides(value.sizes()));
+}
+
+Tensor OpCall::result(Value value, DType dtype, Dims strides) const {
+  return Tensor::fresh(round_for(value, dtype), dtype, std::move(strides));
+}
+
+void OpCall::write(const Tensor& destination, Value value) const {
+  const Layout& layout = destination.layout();
+  for (size_t d = 0; d < destination.rank(); ++d) {
+    if (layout.sizes[d] > 1 && layout.strides[d] == 0 && destination.count() > 0) {
+      reject("cannot write to {} with strides {}: elements share memory. Clone it first",
+             to_string(destination), to_string(layout.strides));
+    }
+  }
+  if (broadcast_sizes(layout.sizes, value.sizes()) != layout.sizes) {
+    reject("cannot write a result of sizes {} to {}", to_string(value.sizes()),
+           to_string(destination));
+  }
+  destination.storage().write(layout,
+                              broadcast(round_for(value, destination.dtype()), layout.sizes));
+  if (const auto argument = destination.root_argument()) frame_.written.insert(*argument);
+}
+
+std::string OpCall::location_suffix() const {
+  return call_.location.empty() ? "" : "\n  at " + call_.location;
+}
+
+Value OpCall::check(Value x, Value ok, ErrorKind kind, const std::string& before,
+                    const std::string& after) const {
+  return spotweld::check(x, ok, kind, name() + ": " + before, after + location_suffix());
+}
+
+Error OpCall::locate(const Error& error) const {
+  return {error.kind(), name() + ": " + error.what() + location_suffix()};
+}
+
+void require_same_dtype(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) {
+    reject("expected one dtype, but got {} and {}", to_string(a), to_string(b));
+  }
+}
+
+void require_no_partial_overlap(const Tensor& destination, const Tensor& source) {
+  const Layout& to = destination.layout();
+  const Layout& from = source.layout();
+  if (&destination.storage() != &source.storage() || are_disjoint(to, from)) return;
+  if (is_dense(to) && is_dense(from)) {
+    if (to.offset == from.offset && to.span() == from.span() && to.strides == from.strides) return;
+    reject("the input {} overlaps part of the tensor written to, {}. Clone it first",
+           to_string(source), to_string(destination));
+  }
+  // Eager does not look further, and gives whatever its loop order gives.
+  if (!is_aligned(to, from)) {
+    fail(ErrorKind::Unsupported, "an input may overlap part of the tensor written to");
+  }
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,91 @@
+#pragma once
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "spotweld/ops/tensor.h"
+#include "spotweld/support/options.h"
+
+namespace spotweld::ops {
+
+/// The state of a program's decomposition, part of the way through.
+struct Frame {
+  Graph& graph;
+  const Options& options;
+  DType default_dtype;
+  std::vector<std::variant<Tensor, Scalar>> values = {};  ///< By Ref.
+  std::set<int> written = {};                             ///< Mutated arguments.
+};
+
+/// One call as its decomposition sees it. Operands are found by their position in the schema.
+class OpCall {
+ public:
+  OpCall(Frame& frame, const Call& call) : frame_(frame), call_(call) {}
+
+  Graph& graph() const { return frame_.graph; }
+  DType default_dtype() const { return frame_.default_dtype; }
+  /// Without the overload.
+  std::string name() const { return call_.op.substr(0, call_.op.find('.')); }
+
+  size_t operand_count() const { return call_.operands.size(); }
+  /// False for None, and past the last operand, so that overloads can share a decomposition.
+  bool has(size_t i) const;
+  bool is_tensor(size_t i) const;
+
+  /// Wraps a number.
+  Tensor tensor(size_t i) const { return tensor_of(operand(i)); }
+  std::optional<Tensor> optional_tensor(size_t i) const;
+  std::vector<Tensor> tensors(size_t i) const;
+  std::vector<std::optional<Tensor>> optional_tensors(size_t i) const;
+
+  Scalar scalar(size_t i) const { return scalar_of(operand(i)); }
+  int64_t integer(size_t i) const { return scalar(i).as_int(); }
+  double real(size_t i) const { return scalar(i).as_double(); }
+  bool flag(size_t i) const { return has(i) && scalar(i).as_bool(); }
+  /// A lone number is a list of one, and None an empty list.
+  std::vector<Scalar> scalars(size_t i) const;
+  Dims integers(size_t i) const;
+  const std::string& text(size_t i) const;
+  DType dtype_or(size_t i, DType otherwise) const;
+  MemoryFormat format_or(size_t i, MemoryFormat otherwise) const;
+
+  /// A new tensor, contiguous unless strides are given. This is where an op's result is rounded.
+  Tensor result(Value value, DType dtype) const;
+  Tensor result(Value value, DType dtype, Dims strides) const;
+
+  /// Overwrites the elements of `destination` with `value`, broadcast and converted.
+  void write(const Tensor& destination, Value value) const;
+
+  /// See prim::Check. Adds the op and its location to the message.
+  Value check(Value x, Value ok, ErrorKind kind, const std::string& before,
+              const std::string& after = "") const;
+
+  /// Adds the op and its location to the message.
+  Error locate(const Error& error) const;
+
+ private:
+  const Operand& operand(size_t i) const;
+  Tensor tensor_of(const Operand& operand) const;
+  Scalar scalar_of(const Operand& operand) const;
+  Value round_for(Value value, DType dtype) const;
+  std::string location_suffix() const;
+
+  Frame& frame_;
+  const Call& call_;
+};
+
+/// Throws what eager raises for most mistakes.
+template <typename... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
+  throw_error(ErrorKind::Runtime, format, fmt::make_format_args(args...));
+}
+
+void require_same_dtype(const Tensor& a, const Tensor& b);
+
+/// Throws if writing `destination` while reading `source` would make the result depend on the
+/// order of the elements.
+void require_no_partial_overlap(const Tensor& destination, const Tensor& source);
+
+}  // namespace spotweld::ops

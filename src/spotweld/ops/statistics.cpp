@@ -1,0 +1,85 @@
+#include "spotweld/ops/statistics.h"
+
+#include <algorithm>
+
+#include "spotweld/ops/elementwise.h"
+
+namespace spotweld::ops {
+namespace {
+
+/// The longest row that is still in a core's own cache for a second pass.
+constexpr int64_t kCachedRow = int64_t{48} * 1024;
+
+bool has_innermost(const Layout& layout, DimSet dims) {
+  std::optional<size_t> innermost;
+  for (size_t d = 0; d < layout.sizes.size(); ++d) {
+    if (layout.sizes[d] == 1 || layout.strides[d] == 0) continue;
+    if (!innermost || layout.strides[d] <= layout.strides[*innermost]) innermost = d;
+  }
+  return !innermost || contains(dims, *innermost);
+}
+
+/// Exact in theory for any `centre`, and in practice for one near the mean.
+Moments moments_about(Value x, Value centre, DimSet dims) {
+  const int64_t count = reduced_count(x.sizes(), dims);
+  const Value deviation = x - centre;
+  const Value total = sum(deviation, dims);
+  const Value drift = total / count;
+  const Value squares = sum(deviation * deviation, dims);
+  // Squares that have overflowed stay infinite: the correction may be infinite too.
+  const Value corrected = select(is_finite(squares), fast_max(squares - total * drift, 0), squares);
+  return {select(is_finite(centre), centre + drift, centre), corrected, count};
+}
+
+}  // namespace
+
+int64_t reduced_count(const Dims& sizes, DimSet dims) {
+  int64_t count = 1;
+  for (size_t d = 0; d < sizes.size(); ++d) count *= contains(dims, d) ? sizes[d] : 1;
+  return count;
+}
+
+Value mean(Value x, DimSet dims) { return sum(x, dims) / reduced_count(x.sizes(), dims); }
+
+Value Moments::variance(double correction) const {
+  return squared_deviations / std::max(static_cast<double>(count) - correction, 0.0);
+}
+
+Moments moments(const Tensor& x, DimSet dims) {
+  const Value value = x.operand();
+  const bool rereads_cache =
+      has_innermost(x.layout(), dims) && reduced_count(x.sizes(), dims) <= kCachedRow;
+  if (rereads_cache || x.dtype() == DType::F64 || x.count() == 0) {
+    return moments_about(value, mean(value, dims), dims);
+  }
+  // One pass over memory. The first element is a poor centre, but f64 has the bits to spare.
+  Value first = value;
+  for (size_t d = 0; d < x.rank(); ++d) {
+    if (contains(dims, d)) first = slice(first, d, 0, 1);
+  }
+  const Value centre = select(is_finite(first), first, 0);
+  return moments_about(cast(value, DType::F64), cast(centre, DType::F64), dims);
+}
+
+Value SoftmaxTerms::log_probability(Value x) const { return x - largest - log(total); }
+
+SoftmaxTerms softmax_terms(Value x, DimSet dims) {
+  // A NaN that the maximum skips still reaches the total.
+  const Value largest = reduce(Fn::FastMax, x, dims);
+  const Value exponentials = exp(x - largest);
+  return {largest, exponentials, sum(exponentials, dims)};
+}
+
+Value flat_positions(Graph& graph, const Dims& sizes, DimSet dims) {
+  const bool narrow = reduced_count(sizes, dims) < Scalar::highest(DType::I32).as_int();
+  const DType dtype = narrow ? DType::I32 : DType::I64;
+  std::optional<Value> flat;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (!contains(dims, d)) continue;
+    const Value position = cast(positions(graph, sizes, d), dtype);
+    flat = flat ? *flat * sizes[d] + position : position;
+  }
+  return flat ? *flat : graph.constant(Scalar(0).to(dtype), sizes);
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,40 @@
+// The reductions that several ops share. All keep the reduced dimensions, with size 1.
+#pragma once
+#include "spotweld/ops/tensor.h"
+
+namespace spotweld::ops {
+
+/// How many elements a reduction over `dims` combines into each result.
+int64_t reduced_count(const Dims& sizes, DimSet dims);
+
+Value mean(Value x, DimSet dims);
+
+/// In the tensor's compute dtype, or in f64.
+struct Moments {
+  Value mean;
+  Value squared_deviations;  ///< Their sum.
+  int64_t count;
+
+  /// Divides by the count less `correction`.
+  Value variance(double correction = 0) const;
+};
+
+/// As accurate as eager's, however far the data is from zero.
+Moments moments(const Tensor& x, DimSet dims);
+
+/// The parts of a softmax, which is `exponentials / total`.
+struct SoftmaxTerms {
+  Value largest;
+  Value exponentials;  ///< Of x - largest.
+  Value total;
+
+  /// The log-softmax of some of the elements.
+  Value log_probability(Value x) const;
+};
+
+SoftmaxTerms softmax_terms(Value x, DimSet dims);
+
+/// Each element's row-major position among the elements along `dims`: i32 where that is enough.
+Value flat_positions(Graph& graph, const Dims& sizes, DimSet dims);
+
+}  // namespace spotweld::ops

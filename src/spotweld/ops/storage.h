@@ -1,0 +1,40 @@
+#pragma once
+#include <optional>
+#include <vector>
+
+#include "spotweld/ops/patch.h"
+
+namespace spotweld::ops {
+
+/// The memory behind some tensors, as the list of values written to it so far.
+///
+/// A write only joins the list. A read looks back through it, so the cost of merging writes is paid
+/// only where the program needs them merged.
+class Storage {
+ public:
+  /// The memory of an argument, whose own layout is `whole`.
+  Storage(Graph& graph, DType dtype, Layout whole, int argument);
+  /// A new tensor. The strides are dense.
+  Storage(Value contents, DType dtype, Dims strides);
+
+  Graph& graph() const { return *graph_; }
+  DType dtype() const { return dtype_; }
+  const Layout& whole() const { return whole_; }
+  bool is_argument() const { return argument_.has_value(); }
+
+  /// A 16-bit float comes back as float32 if it was written so.
+  Value read(const Layout& layout) const;
+  void write(const Layout& layout, Value value);
+
+  /// Makes the writes to an argument results of the graph.
+  void write_back() const;
+
+ private:
+  Graph* graph_;
+  DType dtype_;
+  Layout whole_;
+  std::optional<int> argument_;
+  std::vector<Patch> patches_;  // Oldest first.
+};
+
+}  // namespace spotweld::ops

@@ -1,0 +1,74 @@
+#include "spotweld/ops/table.h"
+
+#include <algorithm>
+
+#include "spotweld/ops/promotion.h"
+
+namespace spotweld::ops {
+namespace {
+
+std::string in_place_name(std::string_view name) {
+  if (name == "pow.Tensor_Scalar") return "pow_.Scalar";
+  if (name == "pow.Tensor_Tensor") return "pow_.Tensor";
+  if (name == "floor_divide") return "floor_divide_.Tensor";
+  std::string renamed(name);
+  if (name.starts_with("__")) return renamed.insert(2, "i");
+  return renamed.insert(std::min(name.find('.'), name.size()), "_");
+}
+
+Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
+  Tensor self = op.tensor(0);
+  const Tensor result = decompose(op).tensors.front();
+  if (!can_store(result.dtype(), self.dtype()) || result.sizes() != self.sizes()) {
+    reject("the result is {}, which cannot be stored in {}", to_string(result), to_string(self));
+  }
+  op.write(self, result.storage().read(result.layout()));
+  for (size_t i = 1; i < op.operand_count(); ++i) {
+    if (op.is_tensor(i)) require_no_partial_overlap(self, op.tensor(i));
+  }
+  return self;
+}
+
+Table build_table() {
+  Table table;
+  for (const auto add_family :
+       {add_activations, add_binary_ops, add_copies, add_factories, add_indexing, add_losses,
+        add_normalizations, add_pooling, add_rearrangements, add_reductions, add_softmax,
+        add_ternary_ops, add_unary_ops, add_views}) {
+    add_family(table);
+  }
+  return table;
+}
+
+}  // namespace
+
+void Table::insert(std::string_view name, Op op) {
+  ensure(ops_.emplace(name, std::move(op)).second, "each op has one entry");
+}
+
+void Table::add(Names names, const Decomposition& decompose) {
+  for (const std::string_view name : names) insert(name, {decompose});
+}
+
+void Table::add_mutating(Names names, const Decomposition& decompose,
+                         bool (*may_write)(const Call&)) {
+  for (const std::string_view name : names) insert(name, {decompose, may_write});
+}
+
+void Table::add_with_in_place(Names names, const Decomposition& decompose) {
+  add(names, decompose);
+  const auto in_place = [decompose](const OpCall& op) { return apply_in_place(op, decompose); };
+  for (const std::string_view name : names) insert(in_place_name(name), {in_place, always});
+}
+
+const Op* Table::find(std::string_view name) const {
+  const auto entry = ops_.find(name);
+  return entry == ops_.end() ? nullptr : &entry->second;
+}
+
+const Table& op_table() {
+  static const Table table = build_table();
+  return table;
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,69 @@
+// The op table. The entries are in aten/, one file for each family.
+#pragma once
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "spotweld/ops/op_call.h"
+
+namespace spotweld::ops {
+
+/// What an op returns, with tuples and lists flattened.
+struct Results {
+  Results(Tensor tensor) : tensors{std::move(tensor)} {}
+  Results(std::initializer_list<Tensor> list) : tensors(list) {}
+  Results(std::vector<Tensor> list) : tensors(std::move(list)) {}
+
+  std::vector<Tensor> tensors;
+};
+
+using Decomposition = std::function<Results(const OpCall&)>;
+
+struct Op {
+  /// Validates the operands, and gives the results with eager's dtypes, strides and aliasing.
+  Decomposition decompose;
+  /// Whether a call may write to a tensor. Null for an op that never does.
+  bool (*may_write)(const Call&) = nullptr;
+};
+
+class Table {
+ public:
+  /// Overloads and aliases that share an entry, as in Call::op.
+  using Names = std::initializer_list<std::string_view>;
+
+  void add(Names names, const Decomposition& decompose);
+  void add_mutating(Names names, const Decomposition& decompose,
+                    bool (*may_write)(const Call&) = always);
+  /// Also adds the in-place forms, which store the result in the first operand.
+  void add_with_in_place(Names names, const Decomposition& decompose);
+
+  const Op* find(std::string_view name) const;
+
+ private:
+  static bool always(const Call& /*call*/) { return true; }
+  void insert(std::string_view name, Op op);
+
+  std::map<std::string, Op, std::less<>> ops_;
+};
+
+const Table& op_table();
+
+void add_activations(Table& table);
+void add_binary_ops(Table& table);
+void add_copies(Table& table);
+void add_factories(Table& table);
+void add_indexing(Table& table);
+void add_losses(Table& table);
+void add_normalizations(Table& table);
+void add_pooling(Table& table);
+void add_rearrangements(Table& table);
+void add_reductions(Table& table);
+void add_softmax(Table& table);
+void add_ternary_ops(Table& table);
+void add_unary_ops(Table& table);
+void add_views(Table& table);
+
+}  // namespace spotweld::ops

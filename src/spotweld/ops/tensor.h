@@ -1,0 +1,67 @@
+#pragma once
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "spotweld/ops/storage.h"
+#include "spotweld/ops/strides.h"
+
+namespace spotweld::ops {
+
+/// A tensor as eager has it: sizes and strides over a storage that others may share.
+class Tensor {
+ public:
+  static Tensor argument(std::shared_ptr<Storage> storage, Layout layout, int argument);
+  /// A new tensor. `contents` has that dtype, or is float32 kept for a 16-bit float.
+  static Tensor fresh(Value contents, DType dtype, Dims strides);
+  /// A Python number in a tensor's place: it has no dimensions, and the least say in promotion.
+  static Tensor wrap(Graph& graph, Scalar number);
+
+  Graph& graph() const { return storage_->graph(); }
+  DType dtype() const { return storage_->dtype(); }
+  const Layout& layout() const { return layout_; }
+  const Dims& sizes() const { return layout_.sizes; }
+  int64_t size(size_t dim) const { return layout_.sizes.at(dim); }
+  size_t rank() const { return layout_.sizes.size(); }
+  int64_t count() const { return element_count(layout_.sizes); }
+  const std::optional<Scalar>& number() const { return number_; }
+
+  Storage& storage() const { return *storage_; }
+  bool is_view() const { return is_view_; }
+  /// The argument that this is, or is a view of.
+  std::optional<int> root_argument() const { return argument_; }
+
+  /// The elements as they are now, in the tensor's dtype or in the given one.
+  Value value() const { return value(dtype()); }
+  Value value(DType dtype) const;
+  /// The elements converted to `dtype`, and then to the dtype that computes on it.
+  Value operand(DType dtype) const;
+  Value operand() const { return operand(dtype()); }
+
+  Tensor view(Layout layout) const;
+  /// A new tensor with these elements, in row-major order, under any dense layout.
+  Tensor copy(const Dims& sizes, Dims strides) const;
+
+ private:
+  Tensor(std::shared_ptr<Storage> storage, Layout layout)
+      : storage_(std::move(storage)), layout_(std::move(layout)) {}
+
+  std::shared_ptr<Storage> storage_;
+  Layout layout_;
+  std::optional<int> argument_;
+  std::optional<Scalar> number_;
+  bool is_view_ = false;
+};
+
+using spotweld::to_string;
+/// "f32[8, 128]"
+std::string to_string(const Tensor& tensor);
+
+/// Counts a negative `dim` from the end, and checks it. As in eager, rank 0 takes 0 and -1.
+size_t wrap_dim(int64_t dim, size_t rank);
+/// Refuses a repeated dimension. Empty for rank 0.
+DimSet wrap_dims(const Dims& dims, size_t rank);
+
+constexpr DimSet dims_below(size_t rank) { return dim_set(rank) - 1; }
+
+}  // namespace spotweld::ops
