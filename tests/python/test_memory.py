@@ -1,0 +1,50 @@
+"""Compiled programs need no more memory than eager."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import randn
+
+from agreement import counting
+
+
+def peak_bytes(program, *args):
+    """The most that PyTorch's allocator holds during one call, above what it held before."""
+    program(*args)
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        program(*args)
+    events = profiler.profiler.kineto_results.events()
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    return max(itertools.accumulate(change for _, change in changes))
+
+
+def test_only_the_result_of_a_fused_chain_is_allocated():
+    def f(x):
+        return ((x * 2 + 1).tanh() * x).softmax(1)
+
+    x = randn(256, 256)
+    with counting() as grown:
+        assert peak_bytes(torch.compile(f, backend="spotweld"), x) == x.nbytes
+    assert grown["launched"] == 2  # One kernel a call, so nothing passes through our own arena.
+
+
+def layers(x, w):
+    for _ in range(6):
+        x = x + F.silu(F.linear(x, w)) * F.linear(x, w)
+    return x
+
+
+def running_total(x, w):
+    total = 0
+    for _ in range(6):
+        total = total + F.linear(x, w).square().sum()
+    return total
+
+
+@pytest.mark.parametrize("program", [layers, running_total])
+def test_dead_tensors_are_freed_as_soon_as_in_eager(program):
+    args = randn(512, 64), randn(64, 64) / 64
+    compiled = torch.compile(program, backend="spotweld")
+    assert peak_bytes(compiled, *args) <= peak_bytes(program, *args)

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+import spotweld
+from agreement import assert_same_values
+from pitfalls import CASES
+from spotweld._explain import Explainer
+
+LEFT_TO_PYTORCH = {"grid_sample_far_outside": {"grid_sampler"}}
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("sparse_")])
+def test_dense_case_agrees_with_eager_and_runs_in_kernels(name):
+    (function, args), (_, eager_args) = CASES[name](), CASES[name]()
+    explainer = Explainer()
+    with spotweld.config(strict=True):
+        got = torch.compile(function, backend=explainer, fullgraph=True)(*args)
+
+    assert_same_values((got, args), (function(*eager_args), eager_args))
+    explanation = explainer.explanation
+    assert explanation.kernels
+    assert {each.op for each in explanation.fallbacks} == LEFT_TO_PYTORCH.get(name, set())
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("sparse_")])
+def test_sparse_case_agrees_with_eager(name):
+    function, args = CASES[name]()
+    assert_same_values(torch.compile(function, backend="spotweld")(*args), function(*args))
