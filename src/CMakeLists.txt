@@ -24,4 +24,4 @@ target_link_libraries(spotweld_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS
 target_link_libraries(spotweld_cpu PRIVATE spotweld_llvm)
 
 add_library(spotweld INTERFACE)
-target_link_libraries(spotweld INTERFACE spotweld_runtime spotweld_cpu)
+target_link_libraries(spotweld INTERFACE spotweld_frontend spotweld_runtime spotweld_cpu)

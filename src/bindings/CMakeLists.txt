@@ -6,7 +6,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE module.cpp torch_host.cpp torch_region.cpp)
-target_link_libraries(_core PRIVATE spotweld spotweld_frontend)
+target_link_libraries(_core PRIVATE spotweld)
 
 # Triton and Numba bring LLVMs of their own into the process, so ours must not be visible.
 if(APPLE)
