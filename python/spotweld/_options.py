@@ -60,6 +60,10 @@ class Config:
         global _process
         _process = _process.updated({name: value})
 
+    def __delattr__(self, name: str) -> None:
+        """Goes back to the default, which is how `mock.patch.object` undoes itself."""
+        setattr(self, name, getattr(Options(), name))
+
     @contextlib.contextmanager
     def __call__(self, **changes: bool) -> Iterator[None]:
         _process.updated(changes)  # Reports a mistake here, and not from inside Dynamo.

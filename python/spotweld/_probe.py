@@ -168,8 +168,8 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim" or op in _QUERIES:
             return op(*args, **kwargs)
-        if op is aten.detach_.default:  # Part of torch.tensor().
-            return args[0]
+        if op in (aten.detach.default, aten.detach_.default) and id(args[0]) not in self._viewed:
+            return args[0]  # Factories detach the tensor that they have just made.
 
         operands = _operands(op, args, kwargs)
         self._has_effects |= _has_effects(op, operands)

@@ -151,11 +151,9 @@ class _Surveyor:
     ) -> Refusal | None:
         if ambience.dual_levels:
             return Refusal(None, "forward-mode differentiation is active")
-        if any(x.requires_grad for x in tensors):
-            if ambience.records_gradients or node.kwargs.get("requires_grad"):
-                return Refusal(None, "it needs a gradient", supported=True)
-            if name_of(node) in ("detach", "_get_data_attr"):
-                return Refusal(None, "it detaches a tensor that requires a gradient")
+        tracked = ambience.records_gradients or node.kwargs.get("requires_grad")
+        if tracked and any(x.requires_grad for x in tensors):
+            return Refusal(None, "it needs a gradient", supported=True)
         example = example_of(node)
         if isinstance(example, tuple | list):
             all_tensors = all(isinstance(item, torch.Tensor) for item in example)

@@ -24,7 +24,7 @@ def compiled_graph(**options):
         graphs.append(spotweld.backend(module, inputs, options=options))
         return graphs[0]
 
-    torch.compile(chain, backend=backend)(randn(6))
+    torch.compile(chain, backend=backend, dynamic=False)(randn(6))
     return lambda x: graphs[0](x)[0]
 
 
