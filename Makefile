@@ -11,11 +11,13 @@ export PYTHONPATH := $(CURDIR)/python
 
 .PHONY: build extension demo test bench lint format setup configure clean
 
-build: configure
+build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
 
+# With bytecode, as after an install: the import is part of the first call's time.
 extension: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
+	@$(BIN)/python -m compileall -q python
 
 demo: extension
 	$(BIN)/python examples/demo.py

@@ -1,7 +1,6 @@
 """Turns the ATen calls of one node into a piece of a program, and tries it on the example sizes."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -21,15 +20,13 @@ _MEMORY_FORMATS = {
 Source = int | torch.Tensor | Expr
 
 
-@dataclasses.dataclass(frozen=True)
-class Fragment:
+class Fragment(NamedTuple):
     program: _core.Program
     sources: list[Source]  # One for each argument.
     trial: _core.Trial
 
 
-@dataclasses.dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     """Why a node stays in PyTorch."""
 
     op: str | None  # None: the node's own name will do.
@@ -39,7 +36,6 @@ class Refusal:
 
 class FragmentBuilder:
     def __init__(self, inputs: list[Any]) -> None:
-        self.saw_op = False
         self._builder = _core.ProgramBuilder()
         self._sources: list[Source] = []
         self._examples: list[object] = []
@@ -68,8 +64,6 @@ class FragmentBuilder:
     def finish(
         self, results: list[torch.Tensor], expected: list[torch.Tensor]
     ) -> Fragment | Refusal:
-        if not self.saw_op:
-            return Refusal(None, "it calls no ATen op")
         try:
             refs = self._operand(results)
             program = self._builder.finish(refs, CORE_DTYPES[torch.get_default_dtype()])
@@ -79,8 +73,7 @@ class FragmentBuilder:
         except (RuntimeError, IndexError, ValueError) as error:
             return Refusal(None, str(error))  # Bad input, which PyTorch will report.
         wanted = [(CORE_DTYPES.get(x.dtype), sizes_of(x)) for x in expected]
-        # A function may return the tensor that it wrote to where Dynamo records nothing.
-        if wanted and trial.results != wanted:
+        if trial.results != wanted:
             reason = f"its decomposition gives {trial.results}, and PyTorch {wanted}"
             return Refusal(None, reason, supported=True)
         return Fragment(program, self._sources, trial)

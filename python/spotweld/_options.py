@@ -1,16 +1,15 @@
 """The options, and the three places that set them: the process, a `with` block, and one compile."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
+from typing import NamedTuple
 
 from spotweld import _core
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     single_ops: bool = False
     strict: bool = False
     keep_float32: bool = False
@@ -25,7 +24,7 @@ class Options:
             if not isinstance(value, bool):
                 raise TypeError(f"Spotweld's option {name!r} is True or False, not {value!r}.")
             checked[name] = value
-        return dataclasses.replace(self, **checked)
+        return self._replace(**checked)
 
     def for_core(self) -> _core.Options:
         core = _core.Options()
@@ -35,7 +34,7 @@ class Options:
         return core
 
 
-_NAMES = [field.name for field in dataclasses.fields(Options)]
+_NAMES = Options._fields
 _process = Options()
 _block: ContextVar[Mapping[str, bool]] = ContextVar("options", default=MappingProxyType({}))
 

@@ -1,10 +1,9 @@
 """Finds the ATen calls behind one node of Dynamo's graph, by running it on its fake values."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -32,9 +31,19 @@ _LIBRARY_REASONS = {
     op: f"{family} run in PyTorch" for family, ops in _LIBRARY_OPS.items() for op in ops.split()
 }
 
+# Questions about metadata, which symbolic tensors send through the dispatcher.
+_QUERIES = {
+    aten.sym_size.default,
+    aten.sym_stride.default,
+    aten.sym_numel.default,
+    aten.sym_storage_offset.default,
+    aten.is_contiguous.default,
+    aten.is_contiguous.memory_format,
+    aten.dim.default,
+}
 
-@dataclasses.dataclass(frozen=True)
-class Probe:
+
+class Probe(NamedTuple):
     """What a node does. Its inputs are named by their position in `all_input_nodes`."""
 
     outcome: Fragment | Refusal
@@ -148,6 +157,7 @@ class _Recorder(TorchDispatchMode):
         self._builder = FragmentBuilder(inputs)
         self._autocast = torch.is_autocast_enabled("cpu")
         self._refusal: Refusal | None = None
+        self._saw_op = False
         self._has_effects = False
         self._outer_op: str | None = None  # The composite that is being looked into.
         # Keyed by identity, so the tensors are kept alive too.
@@ -155,8 +165,10 @@ class _Recorder(TorchDispatchMode):
 
     def finish(self, results: list[torch.Tensor], expected: list[torch.Tensor]) -> Probe:
         aliases = {self._viewed[id(x)][1] for x in results if id(x) in self._viewed}
+        if not self._saw_op:
+            return Probe(Refusal(None, "it calls no ATen op"), sorted(aliases), has_effects=True)
         outcome = self._refusal or self._builder.finish(results, expected)
-        return Probe(outcome, sorted(aliases), self._has_effects or not self._builder.saw_op)
+        return Probe(outcome, sorted(aliases), self._has_effects)
 
     def __torch_dispatch__(
         self,
@@ -173,7 +185,7 @@ class _Recorder(TorchDispatchMode):
 
         operands = _operands(op, args, kwargs)
         self._has_effects |= _has_effects(op, operands)
-        self._builder.saw_op = True
+        self._saw_op = True
         name = self._table_name(op)
         short = op.overloadpacket.__name__
         known = op.namespace == "aten" and short not in _LIBRARY_REASONS and _core.is_known_op(name)
@@ -213,14 +225,3 @@ class _Recorder(TorchDispatchMode):
         with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutocastCPU, not casts), self:
             yield
         self._outer_op = outer
-
-
-_QUERIES = {
-    aten.sym_size.default,
-    aten.sym_stride.default,
-    aten.sym_numel.default,
-    aten.sym_storage_offset.default,
-    aten.is_contiguous.default,
-    aten.is_contiguous.memory_format,
-    aten.dim.default,
-}

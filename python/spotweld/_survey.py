@@ -29,8 +29,9 @@ from spotweld._symbols import Symbols
 # for only part of the graph.
 _METADATA_OPS = frozenset(
     "t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_ as_strided_ resize_ resize_as_ set_"
-    " detach_ requires_grad_".split()
+    " shallow_copy_data_ detach_ requires_grad_".split()
 )
+_QUESTIONS = frozenset("item size sym_size numel stride sym_stride storage_offset getattr".split())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,7 @@ class _Surveyor:
         if node.op == "output" or not tensors:
             ambience.follow(node)
             return Verdict(NodeKind.BARRIER, aliases=inputs)
-        if reason := self._why_opaque(node, tensors):
+        if reason := self._why_opaque(node, tensors, ambience):
             return Verdict(NodeKind.BARRIER, refusal=Refusal(None, reason), aliases=inputs)
 
         try:
@@ -128,8 +129,12 @@ class _Surveyor:
         writes = [inputs[source] for source in written if isinstance(source, int)]
         return Verdict(kind, outcome, aliases=aliases, writes=writes)
 
-    def _why_opaque(self, node: fx.Node, tensors: list[torch.Tensor]) -> str | None:
+    def _why_opaque(
+        self, node: fx.Node, tensors: list[torch.Tensor], ambience: Ambience
+    ) -> str | None:
         """Why running the node on its examples would be unsafe, or would tell us nothing."""
+        if ambience.dual_levels:
+            return "forward-mode differentiation is active"
         if isinstance(node.target, HigherOrderOperator):
             return "higher-order ops run in PyTorch"
         if not _is_pytorch_function(node):
@@ -149,8 +154,6 @@ class _Surveyor:
     def _objection_in_context(
         self, node: fx.Node, fragment: Fragment, tensors: list[torch.Tensor], ambience: Ambience
     ) -> Refusal | None:
-        if ambience.dual_levels:
-            return Refusal(None, "forward-mode differentiation is active")
         tracked = ambience.records_gradients or node.kwargs.get("requires_grad")
         if tracked and any(x.requires_grad for x in tensors):
             return Refusal(None, "it needs a gradient", supported=True)
@@ -184,15 +187,18 @@ def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:
 
 def _is_bookkeeping(node: fx.Node) -> bool:
     """Arithmetic on numbers, questions about tensors, and PyTorch's usage log."""
-    return node.target is torch._C._log_api_usage_once or isinstance(
-        example_of(node), (*SYMBOLIC, torch.Size)
-    )
+    if node.target is torch._C._log_api_usage_once:
+        return True
+    if not isinstance(example_of(node), (*SYMBOLIC, torch.Size)):
+        return False
+    asks = name_of(node) in _QUESTIONS
+    return asks or not any(isinstance(example_of(x), torch.Tensor) for x in node.all_input_nodes)
 
 
 def _is_pytorch_function(node: fx.Node) -> bool:
     if node.op == "call_method":
         return isinstance(example_of(node.all_input_nodes[0]), torch.Tensor)
-    if isinstance(node.target, OpOverload | OpOverloadPacket):
+    if node.target is getattr or isinstance(node.target, OpOverload | OpOverloadPacket):
         return True
     owner = getattr(node.target, "__objclass__", node.target)
     package = (getattr(owner, "__module__", None) or "").partition(".")[0]

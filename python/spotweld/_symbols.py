@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.utils._sympy.printers import PythonPrinter
 
-from spotweld._examples import SYMBOLIC, example_of
+from spotweld._examples import SYMBOLIC, example_of, tensors_in
 
 Expr = Any  # SymPy has no type annotations.
 
@@ -44,24 +44,40 @@ def _formula(expr: Expr, symbols: list[Expr]) -> Callable[..., Any]:
 
 
 def detach_size_queries(graph: fx.Graph) -> None:
-    """Computes `y.size(0)` from the graph's inputs, so that asking does not force `y` to exist."""
+    """Computes `y.shape` from the graph's inputs, so that asking does not force `y` to exist."""
     symbols = Symbols()
-    for node in list(graph.nodes):
-        example = example_of(node)
-        if node.op == "placeholder":
-            symbols.note(example, node)
-        elif (
-            isinstance(example, torch.SymInt)
-            and _asks_size(node)
-            and symbols.can_compute(example.node.expr)
-        ):
-            with graph.inserting_before(node):
-                computed = symbols.node_for(example.node.expr, graph)
-            computed.meta.setdefault("example_value", example)
-            node.replace_all_uses_with(computed)
-    for node in reversed(graph.nodes):
-        if not node.users and _asks_size(node):
-            graph.erase_node(node)
+    for placeholder in graph.find_nodes(op="placeholder"):
+        symbols.note(example_of(placeholder), placeholder)
+
+    def computed(size: Any) -> Any:
+        if not isinstance(size, torch.SymInt):
+            return size
+        node = symbols.node_for(size.node.expr, graph)
+        node.meta.setdefault("example_value", size)
+        return node
+
+    queries = [node for node in graph.nodes if _asks_size(node)]
+    for query in queries:
+        example = example_of(query)
+        whole = isinstance(example, torch.Size)
+        sizes = example if whole else [example]
+        exprs = (size.node.expr for size in sizes if isinstance(size, torch.SymInt))
+        if example is None or not all(map(symbols.can_compute, exprs)):
+            continue
+        with graph.inserting_before(query):
+            answer = tuple(map(computed, sizes)) if whole else computed(example)
+        for user in list(query.users):
+            # Only ops on tensors are sure to take a tuple for a torch.Size.
+            if not whole or list(tensors_in(example_of(user))):
+                _substitute(user, query, answer)
+    for query in reversed(queries):
+        if not query.users:
+            graph.erase_node(query)
+
+
+def _substitute(user: fx.Node, old: fx.Node, new: Any) -> None:
+    operands = user.args, user.kwargs
+    user.args, user.kwargs = fx.map_arg(operands, lambda node: new if node is old else node)
 
 
 def _asks_size(node: fx.Node) -> bool:

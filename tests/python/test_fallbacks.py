@@ -121,6 +121,23 @@ def test_forward_mode_keeps_its_tangents():
         torch.testing.assert_close(tuple(forward_ad.unpack_dual(graph(dual))), want)
 
 
+def test_forward_mode_inside_the_program():
+    def f(x):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(chain(forward_ad.make_dual(x, x))))
+
+    x = randn(6)
+    torch.testing.assert_close(torch.compile(f, backend="spotweld", fullgraph=True)(x), f(x))
+
+
+def test_sparse_results():
+    def f(x):
+        return (chain(x).relu().to_sparse() * 2).to_dense() + 1
+
+    x = randn(6)
+    torch.testing.assert_close(torch.compile(f, backend="spotweld")(x), f(x))
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -49,6 +49,14 @@ def test_sizes_are_arguments_and_add_no_guards():
     assert not explainer.explanation.fallbacks
 
 
+def test_whole_shapes_as_operands():
+    def f(x, y):
+        z = (x * 2).view((y + 1).shape)
+        return F.layer_norm(z, z.shape[-1:])
+
+    assert_matches_eager(f, randn(6, 4), randn(3, 8), dynamic=True, kernels=1)
+
+
 def test_factories_take_symbolic_sizes():
     def f(x):
         n = x.shape[0]
