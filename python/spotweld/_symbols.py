@@ -83,7 +83,7 @@ def _substitute(user: fx.Node, old: fx.Node, new: Any) -> None:
 def _asks_size(node: fx.Node) -> bool:
     if node.op == "call_method":
         return node.target in ("size", "numel")
-    if node.target in (torch.numel, torch.ops.aten.sym_size.int):
+    if node.target in (torch.Size, torch.numel, torch.ops.aten.sym_size.int):
         return True
     whole = node.args[0] if node.args else None
     return (
