@@ -1,0 +1,397 @@
+// The generated transcendental functions against the C library at a higher precision.
+//
+// Each accuracy test prints the worst error that it found. SPOTWELD_MATH_SAMPLES sets how many
+// inputs it tries: 4294967296 covers every f32.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cfenv>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <numbers>
+#include <random>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "spotweld/cpu/target.h"
+#include "spotweld/ir/builder.h"
+#include "spotweld/math/expand.h"
+#include "spotweld/platform/thread_pool.h"
+#include "spotweld/runtime/executable.h"
+
+namespace spotweld {
+namespace {
+
+using Wide = long double;
+
+template <typename T>
+using Limits = std::numeric_limits<T>;
+
+template <typename T>
+constexpr DType kDType = std::is_same_v<T, float> ? DType::F32 : DType::F64;
+
+constexpr size_t kBatch = 1 << 14;
+
+/// A function's arguments. Unary functions ignore `y`.
+template <typename T>
+struct Point {
+  T x;
+  T y = 0;
+};
+
+/// One function as a generated kernel.
+template <typename T>
+class Compiled {
+ public:
+  explicit Compiled(Fn fn) : arity_(static_cast<size_t>(info(fn).arity)), program_(compile(fn)) {}
+
+  std::vector<T> operator()(const std::vector<Point<T>>& points) {
+    std::vector<T> results(kBatch);
+    for (size_t i = 0; i < points.size(); ++i) {
+      x_.at(i) = points[i].x;
+      y_.at(i) = points[i].y;
+    }
+    const std::array<void*, 2> arguments{x_.data(), y_.data()};
+    const std::array<void*, 1> outputs{results.data()};
+    program_.run({std::span(arguments).first(arity_), outputs}, threads_);
+    results.resize(points.size());
+    return results;
+  }
+
+  T operator()(T x, T y = 0) { return (*this)(std::vector{Point<T>{x, y}})[0]; }
+
+ private:
+  static Executable compile(Fn fn) {
+    Graph graph;
+    const Dims sizes{static_cast<int64_t>(kBatch)};
+    const Value x = graph.input(kDType<T>, sizes);
+    graph.output(info(fn).arity == 1 ? call(fn, x) : call(fn, x, graph.input(kDType<T>, sizes)));
+    return {graph, cpu_target()};
+  }
+
+  size_t arity_;
+  Executable program_;
+  ThreadPool threads_{1};
+  std::vector<T> x_ = std::vector<T>(kBatch);
+  std::vector<T> y_ = std::vector<T>(kBatch);
+};
+
+/// Every pair of the values at which functions change their ways, with both signs.
+template <typename T>
+std::vector<Point<T>> special_points() {
+  const T log_max = std::log(Limits<T>::max());
+  std::vector<T> values{Limits<T>::quiet_NaN()};
+  for (const T value : {T{0}, Limits<T>::denorm_min(), Limits<T>::min(), Limits<T>::epsilon(),
+                        T{0.5}, T{1}, T{2}, T{3}, std::numbers::pi_v<T> / 2, std::numbers::pi_v<T>,
+                        log_max, log_max + std::numbers::ln2_v<T>, T{Limits<T>::max_exponent},
+                        std::log(Limits<T>::denorm_min()), 1 / Limits<T>::epsilon(),
+                        Limits<T>::max(), Limits<T>::infinity()}) {
+    const T away = 2 * value;
+    for (const T near : {std::nextafter(value, T{0}), value, std::nextafter(value, away)}) {
+      values.insert(values.end(), {near, -near});
+    }
+  }
+  std::vector<Point<T>> points;
+  for (const T x : values) {
+    for (const T y : values) points.push_back({x, y});
+  }
+  return points;
+}
+
+/// Calls `visit` on batches of points: the special ones, bit patterns, and everyday magnitudes.
+template <typename T, typename Visit>
+void for_each_batch(Visit visit) {
+  using Bits = std::conditional_t<std::is_same_v<T, float>, uint32_t, uint64_t>;
+  // An odd step visits every pattern once, and one near 2^bits / phi spreads any prefix evenly.
+  constexpr auto kStep = static_cast<Bits>(0x9e3779b97f4a7c15U >> (64 - 8 * sizeof(T)));
+  const char* requested = std::getenv("SPOTWELD_MATH_SAMPLES");
+  const uint64_t samples = requested != nullptr ? std::stoull(requested) : 2 * kBatch;
+
+  std::mt19937_64 random;
+  const auto everyday = [&] {
+    const double uniform = std::uniform_real_distribution(-1.0, 1.0)(random);
+    return static_cast<T>(std::ldexp(uniform, static_cast<int>(random() % 14) - 3));
+  };
+
+  visit(special_points<T>());
+  std::vector<Point<T>> points(kBatch);
+  Bits pattern = 0;
+  for (uint64_t done = 0; done < samples; done += kBatch) {
+    for (Point<T>& point : points) {
+      point = {std::bit_cast<T>(pattern += kStep), std::bit_cast<T>(static_cast<Bits>(random()))};
+    }
+    visit(points);
+    for (Point<T>& point : points) point = {everyday(), everyday()};
+    visit(points);
+  }
+}
+
+/// In units of the spacing of T at `exact`. NaN, infinities and zeros must match, sign included.
+template <typename T, typename Exact>
+double error_in_ulps(T result, Exact exact) {
+  constexpr double kWrong = Limits<double>::infinity();
+  if (std::isnan(result) || std::isnan(exact)) {
+    return std::isnan(result) && std::isnan(exact) ? 0 : kWrong;
+  }
+  if (std::signbit(result) != std::signbit(exact)) return kWrong;
+  if (exact == 0 || std::isinf(result) || std::isinf(static_cast<T>(exact))) {
+    return result == static_cast<T>(exact) ? 0 : kWrong;
+  }
+  const int exponent = std::max(std::ilogb(exact), Limits<T>::min_exponent - 1);
+  return static_cast<double>(
+      std::ldexp(std::abs(result - exact), Limits<T>::digits - 1 - exponent));
+}
+
+/// Expects `error_of(point, result)` to stay within `bound`.
+template <typename T, typename ErrorOf>
+void expect_bounded(Fn fn, const char* unit, double bound, ErrorOf error_of) {
+  Compiled<T> kernel(fn);
+  double worst = 0;
+  Point<T> worst_point{0};
+  for_each_batch<T>([&](const std::vector<Point<T>>& points) {
+    const std::vector<T> results = kernel(points);
+    for (size_t i = 0; i < points.size(); ++i) {
+      const double error = error_of(points[i], results[i]);
+      if (error <= worst) continue;
+      worst = std::isnan(error) ? Limits<double>::infinity() : error;
+      worst_point = points[i];
+    }
+  });
+  const std::string second = info(fn).arity == 2 ? fmt::format(", {}", worst_point.y) : "";
+  fmt::print("{} {}: {:.3g} {} at ({}{})\n", name_of(kDType<T>), info(fn).name, worst, unit,
+             worst_point.x, second);
+  EXPECT_LE(worst, bound);
+}
+
+/// The bounds that docs/maths.md states, in ULPs.
+struct Claim {
+  Fn fn;
+  double f32;
+  double f64;
+  Wide (*exact)(Wide x, Wide y);
+};
+
+/// Stated in other terms, or the C library's own.
+constexpr double kNoClaim = 0;
+
+#define EXACT(expression) [](Wide x, [[maybe_unused]] Wide y) { return expression; }
+const std::array kClaims{
+    Claim{Fn::Exp, 2, 1.5, EXACT(std::exp(x))},
+    Claim{Fn::Exp2, 2, 1.5, EXACT(std::exp2(x))},
+    Claim{Fn::Expm1, 2.5, 2.5, EXACT(std::expm1(x))},
+    Claim{Fn::Log, 2, 2, EXACT(std::log(x))},
+    Claim{Fn::Log2, 2.5, 2.5, EXACT(std::log2(x))},
+    Claim{Fn::Log10, 2.5, 2.5, EXACT(std::log10(x))},
+    Claim{Fn::Log1p, 2.5, 2.5, EXACT(std::log1p(x))},
+    Claim{Fn::Sin, 2, 2, EXACT(std::sin(x))},
+    Claim{Fn::Cos, 2, 2, EXACT(std::cos(x))},
+    Claim{Fn::Tan, 4, 4, EXACT(std::tan(x))},
+    Claim{Fn::Asin, 3, 3, EXACT(std::asin(x))},
+    Claim{Fn::Acos, 2, 2, EXACT(std::acos(x))},
+    Claim{Fn::Atan, 2.5, 2.5, EXACT(std::atan(x))},
+    Claim{Fn::Atan2, 3, 3, EXACT(std::atan2(x, y))},
+    Claim{Fn::Sinh, 2.5, 2.5, EXACT(std::sinh(x))},
+    Claim{Fn::Cosh, 2, 2, EXACT(std::cosh(x))},
+    Claim{Fn::Tanh, 3, 3, EXACT(std::tanh(x))},
+    Claim{Fn::Asinh, 3, 3, EXACT(std::asinh(x))},
+    Claim{Fn::Acosh, 3, 3, EXACT(std::acosh(x))},
+    Claim{Fn::Atanh, 3, 3, EXACT(std::atanh(x))},
+    Claim{Fn::Erf, 3.5, 2, EXACT(std::erf(x))},
+    Claim{Fn::Erfc, 4, 4, EXACT(std::erfc(x))},
+    Claim{Fn::NormalCdf, kNoClaim, 5, EXACT(std::erfc(-x / std::numbers::sqrt2_v<Wide>) / 2)},
+    Claim{Fn::Lgamma, 1, kNoClaim, EXACT(std::lgamma(x))},
+    Claim{Fn::Pow, 1, kNoClaim, EXACT(std::pow(x, y))},
+    Claim{Fn::Hypot, 1, kNoClaim, EXACT(std::hypot(x, y))},
+};
+#undef EXACT
+
+std::vector<Claim> claims_with(double Claim::* bound) {
+  std::vector<Claim> claims(kClaims.begin(), kClaims.end());
+  std::erase_if(claims, [&](const Claim& claim) { return claim.*bound == kNoClaim; });
+  return claims;
+}
+
+std::string name_of_case(const testing::TestParamInfo<Claim>& test) {
+  return std::string(info(test.param.fn).name);
+}
+
+using F32Accuracy = testing::TestWithParam<Claim>;
+using F64Accuracy = testing::TestWithParam<Claim>;
+
+TEST_P(F32Accuracy, IsWithinItsBound) {
+  const Claim claim = GetParam();
+  const auto reference = info(claim.fn).reference;
+  expect_bounded<float>(claim.fn, "ULP", claim.f32, [&](Point<float> point, float result) {
+    // The C library's bound is not ours to state.
+    const bool is_ours = claim.fn != Fn::Lgamma || !(point.x < 0);
+    return is_ours ? error_in_ulps(result, reference(point.x, point.y)) : 0;
+  });
+}
+
+TEST_P(F64Accuracy, IsWithinItsBound) {
+  if (Limits<Wide>::digits <= Limits<double>::digits) GTEST_SKIP() << "long double is double";
+  const Claim claim = GetParam();
+  expect_bounded<double>(claim.fn, "ULP", claim.f64, [&](Point<double> point, double result) {
+    return error_in_ulps(result, claim.exact(point.x, point.y));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Math, F32Accuracy, testing::ValuesIn(claims_with(&Claim::f32)),
+                         name_of_case);
+INSTANTIATE_TEST_SUITE_P(Math, F64Accuracy, testing::ValuesIn(claims_with(&Claim::f64)),
+                         name_of_case);
+
+double normal_cdf(float x) { return info(Fn::NormalCdf).reference(x, 0); }
+
+TEST(Math, F32NormalCdfHasASmallAbsoluteError) {
+  expect_bounded<float>(Fn::NormalCdf, "absolute", 2.5e-7, [](Point<float> point, float result) {
+    return std::isnan(point.x) && std::isnan(result) ? 0 : std::abs(result - normal_cdf(point.x));
+  });
+}
+
+TEST(Math, F32NormalCdfKeepsItsLowerTail) {
+  for (const auto& [from, bound] : {std::pair{-3.0F, 1e-4}, std::pair{-5.0F, 3e-2}}) {
+    const std::string unit = fmt::format("relative, from {} up,", from);
+    const auto error_of = [from = from](Point<float> point, float result) {
+      return point.x >= from ? std::abs(result / normal_cdf(point.x) - 1) : 0;
+    };
+    expect_bounded<float>(Fn::NormalCdf, unit.c_str(), bound, error_of);
+  }
+}
+
+TEST(Math, F32LgammaOfNegativeNumbersComesFromTheLibrary) {
+  Compiled<float> lgamma(Fn::Lgamma);
+  EXPECT_FLOAT_EQ(lgamma(-0.5F), std::lgamma(-0.5F));
+  EXPECT_EQ(lgamma(-3), Limits<float>::infinity());
+  EXPECT_EQ(lgamma(-Limits<float>::infinity()), Limits<float>::infinity());
+}
+
+TEST(Math, F64FunctionsWithNoPolynomialComeFromTheLibrary) {
+  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Lgamma)(4), std::log(6));
+  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Pow)(2, 0.5), std::numbers::sqrt2);
+  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Hypot)(3e300, -4e300), 5e300);
+}
+
+// Activations and losses are bound by these counts, not by memory.
+TEST(Math, HotF32FunctionsStayShort) {
+  for (const auto& [fn, budget] : {std::pair{Fn::Exp, 14},
+                                   {Fn::Log, 26},
+                                   {Fn::Log1p, 25},
+                                   {Fn::Tanh, 17},
+                                   {Fn::Erf, 24},
+                                   {Fn::NormalCdf, 21}}) {
+    Kernel kernel;
+    expand_transcendental(fn, std::array{kernel.parameter(0, DType::F32)});
+    int operations = 0;
+    for (ExprId id = 0; id < kernel.size(); ++id) {
+      if (kernel[id].kind == ExprKind::Apply && kernel[id].fn != Fn::Bitcast) ++operations;
+    }
+    EXPECT_EQ(operations, budget) << info(fn).name;
+  }
+}
+
+template <typename T>
+class EdgeCases : public testing::Test {};
+using Floats = testing::Types<float, double>;
+TYPED_TEST_SUITE(EdgeCases, Floats);
+
+TYPED_TEST(EdgeCases, FunctionsHaveTheirKnownValuesAtZero) {
+  for (const Fn fn : {Fn::Exp, Fn::Cos, Fn::Cosh, Fn::Erfc}) {
+    EXPECT_EQ(Compiled<TypeParam>(fn)(0), 1) << info(fn).name;
+  }
+  EXPECT_EQ(Compiled<TypeParam>(Fn::NormalCdf)(0), 0.5);
+}
+
+TYPED_TEST(EdgeCases, Exp2AndLog2AreExactAtPowersOfTwo) {
+  using T = TypeParam;
+  Compiled<T> exp2(Fn::Exp2);
+  Compiled<T> log2(Fn::Log2);
+  std::vector<Point<T>> exponents;
+  std::vector<Point<T>> powers;
+  for (int n = Limits<T>::min_exponent - Limits<T>::digits; n < Limits<T>::max_exponent; ++n) {
+    exponents.push_back({static_cast<T>(n)});
+    powers.push_back({std::ldexp(T{1}, n)});
+  }
+  EXPECT_TRUE(std::ranges::equal(exp2(exponents), powers, {}, {}, &Point<T>::x));
+  EXPECT_TRUE(std::ranges::equal(log2(powers), exponents, {}, {}, &Point<T>::x));
+}
+
+TYPED_TEST(EdgeCases, Log10IsExactAtPowersOfTen) {
+  Compiled<TypeParam> log10(Fn::Log10);
+  for (int n = -30; n <= 30; ++n) EXPECT_EQ(log10(static_cast<TypeParam>(std::pow(10.0, n))), n);
+}
+
+TYPED_TEST(EdgeCases, PowIsExactWhereTheResultIsASmallInteger) {
+  using T = TypeParam;
+  Compiled<T> pow(Fn::Pow);
+  for (int base = -20; base <= 20; ++base) {
+    T power = 1;
+    for (int n = 0; n < 24 && std::abs(power) < 0x1p24; ++n, power *= static_cast<T>(base)) {
+      EXPECT_EQ(pow(static_cast<T>(base), static_cast<T>(n)), power) << base << "^" << n;
+    }
+    EXPECT_EQ(pow(static_cast<T>(base * base), 0.5), std::abs(base));
+  }
+}
+
+// Nearly every bit of the argument cancels here, and sampling would never find these points.
+TYPED_TEST(EdgeCases, SineAndCosineAreAccurateNextToTheirRoots) {
+  using T = TypeParam;
+  for (const auto& [fn, phase] : {std::pair{Fn::Sin, 0.0L}, {Fn::Cos, 0.5L}}) {
+    Compiled<T> kernel(fn);
+    std::vector<Point<T>> points(kBatch);
+    double worst = 0;
+    for (Wide root = phase; root * std::numbers::pi < 0x1p20;) {
+      for (Point<T>& point : points) point.x = static_cast<T>(++root * std::numbers::pi_v<Wide>);
+      const std::vector<T> results = kernel(points);
+      for (size_t i = 0; i < kBatch; ++i) {
+        worst = std::max(worst, error_in_ulps(results[i], info(fn).reference(points[i].x, 0)));
+      }
+    }
+    EXPECT_LE(worst, 2) << info(fn).name;
+  }
+}
+
+TYPED_TEST(EdgeCases, BoundedFunctionsReachTheirLimitsAndNeverPassThem) {
+  using T = TypeParam;
+  struct Bounded {
+    Fn fn;
+    T left;
+    T right;
+  };
+  for (const Bounded& f : {Bounded{Fn::Tanh, -1, 1}, Bounded{Fn::Erf, -1, 1},
+                           Bounded{Fn::Erfc, 2, 0}, Bounded{Fn::NormalCdf, 0, 1}}) {
+    SCOPED_TRACE(info(f.fn).name);
+    Compiled<T> kernel(f.fn);
+    for (const T far : {T{40}, Limits<T>::max(), Limits<T>::infinity()}) {
+      EXPECT_EQ(kernel(-far), f.left);
+      EXPECT_EQ(kernel(far), f.right);
+    }
+    const auto is_outside = [&](T y) {
+      return y < std::min(f.left, f.right) || y > std::max(f.left, f.right);
+    };
+    for_each_batch<T>([&](const std::vector<Point<T>>& points) {
+      EXPECT_EQ(std::ranges::count_if(kernel(points), is_outside), 0);
+    });
+  }
+}
+
+// Arithmetic that underflows is very slow on some processors, and masks are full of such inputs.
+TYPED_TEST(EdgeCases, MaskedValuesVanishWithoutUnderflowing) {
+  using T = TypeParam;
+  for (const Fn fn : {Fn::Exp, Fn::Exp2, Fn::NormalCdf}) {
+    Compiled<T> kernel(fn);
+    for (const T masked : {T{-1e4}, T{-1e9}, Limits<T>::lowest(), -Limits<T>::infinity()}) {
+      std::feclearexcept(FE_UNDERFLOW);
+      EXPECT_EQ(kernel(masked), 0);
+      EXPECT_EQ(std::fetestexcept(FE_UNDERFLOW), 0) << info(fn).name << "(" << masked << ")";
+    }
+  }
+}
+
+}  // namespace
+}  // namespace spotweld
