@@ -69,9 +69,8 @@ TEST(Regions, AWriteToUnrelatedMemoryWaits) {
 }
 
 TEST(Regions, AWriteBringsEarlierReadsWithIt) {
-  EXPECT_EQ(
-      order_of({input(), view(0), compute({1}), overwrite(0), foreign({3}), barrier({2, 4})}),
-      "0{123}45");
+  EXPECT_EQ(order_of({input(), view(0), compute({1}), overwrite(0), foreign({3}), barrier({2, 4})}),
+            "0{123}45");
 }
 
 TEST(Regions, LeavesALonePrimitiveToTheHost) {
