@@ -32,10 +32,7 @@ bool fits(Scalar number, DType dtype) {
   const double value = number.as_double();
   if (dtype == DType::Bool) return true;
   if (is_float(dtype)) return !std::isfinite(value) || std::abs(value) <= largest_finite(dtype);
-  const double highest = Scalar::highest(dtype).as_double();
-  // A negative integer may wrap into u8, so that adding it subtracts.
-  const bool wraps = is_unsigned(dtype) && !is_float(number.dtype());
-  return value >= (wraps ? -highest : Scalar::lowest(dtype).as_double()) && value <= highest;
+  return value >= Scalar::lowest(dtype).as_double() && value <= Scalar::highest(dtype).as_double();
 }
 
 }  // namespace
@@ -85,8 +82,8 @@ double largest_finite(DType dtype) {
 
 Scalar checked_cast(Scalar number, DType dtype) {
   if (!fits(number, dtype)) {
-    fail(ErrorKind::Runtime, "the value {} cannot be converted to {} without overflow",
-         to_string(number), name_of(dtype));
+    fail(ErrorKind::Unsupported, "the value {} is out of range for {}", to_string(number),
+         name_of(dtype));
   }
   return number.to(dtype);
 }

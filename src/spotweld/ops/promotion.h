@@ -39,7 +39,8 @@ bool can_store(DType result, DType destination);
 
 double largest_finite(DType dtype);
 
-/// Converts an op's parameter, and throws as eager does if it is out of range.
+/// Converts an op's parameter. One out of range is left to the host, since eager raises, wraps or
+/// saturates depending on the op.
 Scalar checked_cast(Scalar number, DType dtype);
 
 }  // namespace spotweld::ops

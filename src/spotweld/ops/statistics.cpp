@@ -25,10 +25,8 @@ Moments moments_about(Value x, Value centre, DimSet dims) {
   const Value deviation = x - centre;
   const Value total = sum(deviation, dims);
   const Value drift = total / count;
-  const Value squares = sum(deviation * deviation, dims);
-  // Squares that have overflowed stay infinite: the correction may be infinite too.
-  const Value corrected = select(is_finite(squares), fast_max(squares - total * drift, 0), squares);
-  return {select(is_finite(centre), centre + drift, centre), corrected, count};
+  const Value squares = fast_max(sum(deviation * deviation, dims) - total * drift, 0);
+  return {select(is_finite(centre), centre + drift, centre), squares, count};
 }
 
 }  // namespace

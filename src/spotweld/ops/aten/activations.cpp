@@ -43,7 +43,9 @@ Value softplus(const OpCall& op, Value x) {
   return select(x * beta > op.real(2), x, log1p(exp(x * beta)) / beta);
 }
 
-Value leaky_relu(const OpCall& op, Value x) { return select(x > 0, x, x * op.real(1)); }
+Value leaky_relu(const OpCall& op, Value x) {
+  return select(x > 0, x, x * checked_cast(op.scalar(1), x.dtype()));
+}
 
 Tensor hardshrink(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0)}, Takes::Floats);
@@ -67,9 +69,6 @@ Tensor threshold(const OpCall& op) {
 /// Unlike clamp, it keeps an integer dtype whatever the bounds are.
 Tensor bounded(const OpCall& op, Scalar low, Scalar high) {
   const Elementwise x(op, {op.tensor(0)}, Takes::Numbers);
-  if (is_unsigned(x.dtype()) && (low.as_int() < 0 || high.as_int() < 0)) {
-    reject("cannot bound a u8 tensor by {} and {}", to_string(low), to_string(high));
-  }
   return x.result(minimum(maximum(x[0], x.parameter(low)), x.parameter(high)));
 }
 

@@ -124,11 +124,11 @@ Value float_power(Value x, double exponent, DType dtype) {
   if (exponent == 0 || exponent == 1 || exponent == 2 || exponent == 3) {
     return integer_power(x, static_cast<int64_t>(exponent));
   }
-  if (exponent == 0.5) return sqrt(x);
-  if (exponent == -0.5) return 1 / sqrt(x);
+  if (exponent == 0.5 && dtype != DType::F16) return sqrt(x);
+  if (exponent == -0.5 && dtype != DType::F16) return 1 / sqrt(x);
   if (exponent == -1) return 1 / x;
   if (exponent == -2) return 1 / (x * x);
-  return pow(x, Scalar(exponent).to(dtype));
+  return pow(x, checked_cast(exponent, dtype));
 }
 
 Tensor raise(const OpCall& op, Scalar exponent) {

@@ -170,6 +170,26 @@ Tensor index(const OpCall& op) {
   return op.result(taken, x.dtype(), indexed_strides(taken.sizes(), source, first, indices));
 }
 
+/// x[mask] = value, the one indexed assignment that needs no scatter.
+Tensor assign_where(const OpCall& op) {
+  Tensor x = op.tensor(0);
+  const auto indices = op.optional_tensors(1);
+  const Tensor value = op.tensor(2);
+  const bool by_mask = indices.size() == 1 && indices[0] && indices[0]->dtype() == DType::Bool;
+  if (!by_mask || value.rank() != 0 || value.dtype() != x.dtype() || op.flag(3)) {
+    fail(ErrorKind::Unsupported, "scatters: only one value under one mask is generated");
+  }
+  Tensor mask = *indices[0];
+  if (std::ranges::mismatch(mask.sizes(), x.sizes()).in1 != mask.sizes().end()) {
+    fail(ErrorKind::Index, "the mask {} does not match {}", to_string(mask), to_string(x));
+  }
+  while (mask.rank() < x.rank()) mask = unsqueeze(mask, mask.rank());
+  require_no_partial_overlap(x, mask);
+  require_no_partial_overlap(x, value);
+  op.write(x, select(mask.value(), value.value(), x.value()));
+  return x;
+}
+
 }  // namespace
 
 void add_indexing(Table& table) {
@@ -177,6 +197,7 @@ void add_indexing(Table& table) {
   table.add({"gather"}, gather_along);
   table.add({"index_select"}, index_select);
   table.add({"index.Tensor"}, index);
+  table.add_mutating({"index_put_"}, assign_where);
 }
 
 }  // namespace spotweld::ops

@@ -44,6 +44,16 @@ Value huber(Value difference, double delta) {
   return select(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta));
 }
 
+/// Eager computes this one into a tensor made like the input.
+Results huber_loss(const OpCall& op) {
+  const Tensor input = op.tensor(0);
+  if (op.tensor(1).dtype() != input.dtype() || op.tensor(1).sizes() != input.sizes()) {
+    fail(ErrorKind::Unsupported, "mixes {} with {}", to_string(input), to_string(op.tensor(1)));
+  }
+  const bool is_reduced = reduction_at(op, 2) != LossReduction::None;
+  return is_reduced ? distance_loss(huber)(op) : keeping_strides(distance_loss(huber))(op);
+}
+
 /// Two-class losses take the target and the weights in the input's dtype, and never broadcast it.
 Value like_input(const OpCall& op, size_t i) {
   const Tensor input = op.tensor(0);
@@ -198,12 +208,7 @@ class ClassLoss {
 void add_losses(Table& table) {
   table.add({"mse_loss"}, distance_loss([](Value d, double /*unused*/) { return d * d; }));
   table.add({"smooth_l1_loss"}, distance_loss(smooth_l1));
-  table.add({"huber_loss"}, [](const OpCall& op) {
-    Tensor loss = distance_loss(huber)(op).tensors.front();
-    const Layout input = op.tensor(0).layout();
-    require_same_dtype(loss, op.tensor(0));
-    return loss.sizes() == input.sizes ? loss.copy(input.sizes, copy_strides(input)) : loss;
-  });
+  table.add({"huber_loss"}, huber_loss);
   table.add({"binary_cross_entropy"}, binary_cross_entropy);
   table.add({"binary_cross_entropy_with_logits"}, binary_cross_entropy_with_logits);
   table.add({"soft_margin_loss"}, soft_margin_loss);

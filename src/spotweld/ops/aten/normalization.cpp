@@ -95,14 +95,12 @@ Tensor rms_norm(const OpCall& op) {
   const Value value = x.operand();
   const Value power = mean(value * value, dims) + (op.has(3) ? op.real(3) : default_eps);
 
-  // Eager builds it from elementwise ops, whose strides it has.
-  const Elementwise scaled(op, {x, op.result(1 / sqrt(power), value.dtype())}, value.dtype());
-  Tensor y = scaled.result(scaled[0] * scaled[1]);
+  Value y = value * (1 / sqrt(power));
   if (weight) {
-    const Elementwise weighted(op, {y, *weight}, Takes::Floats);
-    y = weighted.result(weighted[0] * weighted[1]);
+    const DType dtype = promote(y.dtype(), weight->dtype());
+    y = cast(y, dtype) * weight->value(dtype);
   }
-  return op.result(y.value(), x.dtype(), y.layout().strides);
+  return op.result(y, x.dtype(), format_strides(x.sizes(), suggested_format(x.layout())));
 }
 
 // Over channels, which are dimension 1
@@ -121,6 +119,7 @@ Parameter per_channel(const OpCall& op, size_t i, const Tensor& x) {
 
 Tensor with_channels(const OpCall& op) {
   Tensor x = op.tensor(0);
+  if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
   if (x.rank() < 2) reject("needs at least 2 dimensions, but got {}", to_string(x));
   return x;
 }
@@ -138,7 +137,6 @@ Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double e
   if (groups <= 0 || x.size(1) % groups != 0) {
     reject("cannot split the channels of {} into {} groups", to_string(x), groups);
   }
-  if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
   const auto grouped_parameter = [&](size_t i) -> Parameter {
     const Parameter parameter = per_channel(op, i, x);
     return parameter ? Parameter(split_channels(*parameter, groups)) : std::nullopt;
@@ -167,7 +165,6 @@ struct RunningNorm {
         running_mean(per_channel(op, 3, x)),
         running_variance(per_channel(op, 4, x)),
         saved(parameter_dtype(x, {weight, bias, running_mean, running_variance})) {
-    if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
     if (running_mean.has_value() != running_variance.has_value()) {
       fail(ErrorKind::Value, "needs both running_mean and running_var, or neither");
     }

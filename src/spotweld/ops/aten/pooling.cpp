@@ -45,10 +45,15 @@ class Pooling {
  public:
   Pooling(const OpCall& op, size_t rank) : op_(op), x_(op.tensor(0)), first_(x_.rank() - rank) {
     if (x_.rank() != rank + 1 && x_.rank() != rank + 2) {
-      reject("needs {} or {} dimensions, but got {}", rank + 1, rank + 2, to_string(x_));
+      fail(op.name().starts_with("adaptive_avg") ? ErrorKind::Value : ErrorKind::Runtime,
+           "needs {} or {} dimensions, but got {}", rank + 1, rank + 2, to_string(x_));
     }
     if (x_.count() == 0 || !is_float(x_.dtype())) {
       fail(ErrorKind::Unsupported, "pools only floats, and at least one: got {}", to_string(x_));
+    }
+    // Each of eager's 3-D kernels has its own idea of layouts and of 16-bit floats.
+    if (rank == 3 && (!is_contiguous(x_.layout()) || is_half(x_.dtype()))) {
+      fail(ErrorKind::Unsupported, "pools volumes only if they are contiguous f32 or f64");
     }
   }
 
@@ -78,9 +83,11 @@ class Pooling {
 
   /// For the schemas (self, output_size).
   Pooling& by_output_size() {
-    for (const int64_t count : per_dim(op_.integers(1))) {
-      if (count < 0) reject("an output size cannot be {}", count);
-      if (count == 0) fail(ErrorKind::Unsupported, "the result is empty");
+    if (op_.integers(1).size() != x_.rank() - first_) {
+      fail(ErrorKind::Unsupported, "needs an output size for each pooled dimension");
+    }
+    for (const int64_t count : op_.integers(1)) {
+      if (count <= 0) fail(ErrorKind::Unsupported, "an output size is {}", count);
       const int64_t size = x_.size(first_ + sweeps_.size());
       int64_t taps = 0;
       for (int64_t i = 0; i < count; ++i) {
@@ -159,8 +166,17 @@ class Pooling {
 
   Tensor result(Value reduced, DType dtype) const {
     const Value value = squeeze(reduced, taps());
-    const auto format = first_ == 2 ? suggested_format(x_.layout()) : MemoryFormat::Contiguous;
-    return op_.result(value, dtype, format_strides(value.sizes(), format));
+    return op_.result(value, dtype, result_strides(value.sizes()));
+  }
+
+  Dims result_strides(Dims sizes) const {
+    if (first_ < 2 || sweeps_.size() == 3) return contiguous_strides(sizes);
+    if (sweeps_.size() == 2) return format_strides(sizes, suggested_format(x_.layout()));
+    // Eager pools a line as an image of height 1.
+    sizes.insert(sizes.begin() + 2, 1);
+    Dims strides = format_strides(sizes, suggested_format(unsqueeze(x_, 2).layout()));
+    strides.erase(strides.begin() + 2);
+    return strides;
   }
 
   const OpCall& op_;
@@ -179,7 +195,8 @@ void add_pooling(Table& table) {
   for (const size_t rank : {1, 2, 3}) {
     const auto name = [rank](const char* stem) { return fmt::format("{}_pool{}d", stem, rank); };
     table.add({name("max")}, [rank](const OpCall& op) {
-      return Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)).maxima();
+      const Tensor maxima = Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)).maxima();
+      return rank == 1 ? maxima.copy(maxima.sizes(), contiguous_strides(maxima.sizes())) : maxima;
     });
     table.add({name("max") + "_with_indices"}, [rank](const OpCall& op) {
       return with_positions(Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)));

@@ -131,15 +131,15 @@ Tensor pad_from_edges(const OpCall& op, Border border) {
       reject("cannot reflect {} elements of dimension {} of {}", std::max(before, after), dim,
              to_string(x));
     }
-    const bool reflects = border == Border::Reflect;
-    const size_t d = dim;
-    const auto edge = [&](int64_t mirror_start, int64_t end, int64_t count) {
-      return reflects ? reversed(value, d, mirror_start, count) : slice(value, d, end, count, 0);
-    };
-    value = join({edge(1, 0, before), value, edge(size - 1 - after, size - 1, after)}, dim);
+    value =
+        border == Border::Reflect
+            ? join({reversed(value, dim, 1, before), value,
+                    reversed(value, dim, size - 1 - after, after)},
+                   dim)
+            : join({slice(value, dim, 0, before, 0), value, slice(value, dim, size - 1, after, 0)},
+                   dim);
   }
-  const auto format = leading == 2 ? suggested_format(x.layout()) : MemoryFormat::Contiguous;
-  return op.result(value, x.dtype(), format_strides(value.sizes(), format));
+  return op.result(value, x.dtype(), format_strides(value.sizes(), suggested_format(x.layout())));
 }
 
 Tensor pad_circular(const OpCall& op) {

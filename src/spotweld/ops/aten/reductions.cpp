@@ -62,14 +62,14 @@ Tensor accumulate(const OpCall& op, Fn combine, bool skip_nan = false) {
 Tensor average(const OpCall& op) {
   const Reduction r = typed_reduction(op);
   const DType dtype = op.dtype_or(op.operand_count() - 1, r.x.dtype());
-  if (!is_float(dtype)) reject("needs a float dtype, but got {}", name_of(dtype));
+  require_dtype(dtype, Takes::Floats);
   return r.result(mean(r.x.value(compute_dtype(dtype)), r.dims), dtype);
 }
 
 Tensor sum_to_size(const OpCall& op) {
   Tensor x = op.tensor(0);
   const Dims sizes = op.integers(1);
-  if (sizes == x.sizes()) return x;
+  if (sizes == x.sizes() && !sizes.empty()) return x;
   if (expanded(Layout::contiguous(sizes), x.sizes()).sizes != x.sizes()) {
     reject("cannot sum {} down to {}", to_string(x), to_string(sizes));
   }
@@ -118,7 +118,7 @@ void add_extremes(Table& table, const std::string& name, Fn combine) {
     return Results{extreme(op, combine), extreme_position(op, combine)};
   });
   table.add({"arg" + name}, [=](const OpCall& op) {
-    if (op.tensor(0).dtype() == DType::Bool) reject("does not take {}", to_string(op.tensor(0)));
+    require_dtype(op.tensor(0).dtype(), Takes::Numbers);
     return extreme_position(op, combine);
   });
 }
@@ -127,7 +127,7 @@ void add_extremes(Table& table, const std::string& name, Fn combine) {
 void add_spread(Table& table, const std::string& name, bool take_root, bool with_mean) {
   const auto spread = [=](const Reduction& r, double correction) -> Results {
     const DType dtype = r.x.dtype();
-    if (!is_float(dtype)) reject("needs a float dtype, but got {}", to_string(r.x));
+    require_dtype(dtype, Takes::Floats);
     const Moments m = moments(r.x, r.dims);
     const Value variance = m.variance(correction);
     Tensor first = r.result(take_root ? sqrt(variance) : variance, dtype);
@@ -149,6 +149,38 @@ Tensor logsumexp(const OpCall& op) {
   return r.result(log(sum(exp(x - shift), r.dims)) + shift, dtype);
 }
 
+/// Within a block, each running total is a masked sum of its own. The blocks' totals are scanned in
+/// turn, so the work stays linear and no primitive has to carry a value from element to element.
+Value running_totals(Value x, size_t dim) {
+  constexpr int64_t kBlock = 32;
+  const int64_t size = x.size(dim);
+  if (size <= kBlock) {
+    const Value term = positions(x.graph(), unsqueeze(x, dim).sizes(), dim + 1);
+    const Value last = positions(x.graph(), unsqueeze(x, dim + 1).sizes(), dim);
+    return squeeze(sum(select(term <= last, unsqueeze(x, dim), 0), dim_set(dim + 1)),
+                   dim_set(dim + 1));
+  }
+  const Value padded = pad(x, dim, 0, round_up(size, kBlock) - size, 0);
+  Dims sizes = unsqueeze(x, dim).sizes();
+  sizes[dim] = ceil_div(size, kBlock);
+  sizes[dim + 1] = kBlock;
+  const Value blocks = reshape(padded, sizes);
+  const Value before = pad(running_totals(sum(blocks, dim_set(dim + 1)), dim), dim, 1, -1, 0);
+  return slice(reshape(before + running_totals(blocks, dim + 1), padded.sizes()), dim, 0, size);
+}
+
+Tensor cumsum(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  const DType dtype = accumulated_dtype(op);
+  if (x.rank() == 0 || x.count() == 0) return op.result(x.value(dtype), dtype);
+  require_dtype(dtype, Takes::Numbers);
+  // Eager keeps the running total of f32 in f64.
+  const Value terms = x.operand(dtype);
+  return op.result(running_totals(dtype == DType::F32 ? cast(terms, DType::F64) : terms, dim),
+                   dtype);
+}
+
 Value norm_of(Value x, double order, DimSet dims) {
   if (order == 0) return sum(cast(ne(x, 0), x.dtype()), dims);
   // Taken directly, since a power of a lone element could overflow.
@@ -161,7 +193,8 @@ Value norm_of(Value x, double order, DimSet dims) {
 Tensor vector_norm(const OpCall& op) {
   const Reduction r(op, op.integers(2), op.flag(3));
   const DType dtype = op.dtype_or(4, r.x.dtype());
-  if (!is_float(r.x.dtype()) || promote(r.x.dtype(), dtype) != dtype) {
+  require_dtype(r.x.dtype(), Takes::Floats);
+  if (promote(r.x.dtype(), dtype) != dtype) {
     reject("cannot take the norm of {} in {}", to_string(r.x), name_of(dtype));
   }
   const double order = op.has(1) ? op.real(1) : 2;
@@ -180,6 +213,7 @@ void add_reductions(Table& table) {
   table.add({"any", "any.dim", "any.dims"}, [](const OpCall& op) { return quantify(op, Fn::Or); });
   table.add({"all", "all.dim", "all.dims"}, [](const OpCall& op) { return quantify(op, Fn::And); });
   table.add({"count_nonzero", "count_nonzero.dim_IntList"}, count_nonzero);
+  table.add({"cumsum"}, cumsum);
   table.add({"logsumexp"}, logsumexp);
   table.add({"linalg_vector_norm"}, vector_norm);
 

@@ -32,7 +32,7 @@ Tensor masked_fill(const OpCall& op) {
   const Tensor self = op.tensor(0);
   const Tensor fill = op.tensor(2);
   if (fill.rank() != 0) reject("the value must have no dimensions, but is {}", to_string(fill));
-  if (!fill.number() && !can_store(fill.dtype(), self.dtype())) {
+  if (!fill.number() && promote(fill.dtype(), self.dtype()) != self.dtype()) {
     fail(ErrorKind::Unsupported, "the value may be out of range for {}", name_of(self.dtype()));
   }
   const Elementwise x(op, {self, fill}, self.dtype());
@@ -91,6 +91,13 @@ Tensor add_combined(const OpCall& op, Fn fn) {
   return x.result(fused ? fma(scaled, x[2], x[0]) : x[0] + call(fn, scaled, x[2]));
 }
 
+/// What Dynamo turns addcmul_ and addcdiv_ into. As in those, a number is not rounded to 16 bits.
+Tensor multiply_add(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1), op.tensor(2)}, Takes::All);
+  if (!is_float(x.dtype())) return x.result(x[0] * x[1] + x[2]);
+  return x.result(fma(x[0], op.is_tensor(1) ? x[1] : x[1].constant_like(op.scalar(1)), x[2]));
+}
+
 }  // namespace
 
 void add_ternary_ops(Table& table) {
@@ -106,6 +113,7 @@ void add_ternary_ops(Table& table) {
     return clamp_by(op, {{1, Fn::Min, Fn::FastMin}});
   });
   table.add_with_in_place({"lerp.Scalar", "lerp.Tensor"}, lerp);
+  table.add({"prims::fma"}, multiply_add);
   table.add_with_in_place({"addcmul"}, [](const OpCall& op) { return add_combined(op, Fn::Mul); });
   table.add_with_in_place({"addcdiv"}, [](const OpCall& op) { return add_combined(op, Fn::Div); });
 }
