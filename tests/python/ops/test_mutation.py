@@ -1,0 +1,84 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from agreement import assert_matches_eager
+
+
+def test_in_place_forms_return_their_argument():
+    def program(x, y, counts):
+        x.add_(y, alpha=2).mul_(0.5).clamp_(-1, 1).lerp_(y.float(), 0.1).pow_(2).sigmoid_()
+        x.masked_fill_(y > 0, 3).addcmul_(x, x).tril_()
+        counts <<= 1
+        counts //= 3
+        counts |= 8
+        return F.silu(x, inplace=True), y.gt_(0)
+
+    y = torch.randn(4, 5, dtype=torch.float64)
+    assert_matches_eager(program, torch.randn(5, 4).t(), y, torch.arange(-5, 5))
+
+
+@pytest.mark.parametrize("temporary", [False, True])
+@pytest.mark.parametrize(
+    "part",
+    [
+        pytest.param(lambda x: x[1:3, 2:], id="box"),
+        pytest.param(lambda x: x[2], id="row"),
+        pytest.param(lambda x: x[1, 1], id="element"),
+        pytest.param(lambda x: x.t()[::2], id="strided"),
+        pytest.param(lambda x: x.diagonal(), id="diagonal"),
+        pytest.param(lambda x: x.view(-1)[4:15], id="across_rows"),
+        pytest.param(lambda x: x.view(6, 4), id="reshaped"),
+    ],
+)
+def test_a_write_shows_through_every_view(part, temporary):
+    def program(x):
+        x = x + 1 if temporary else x
+        before, column = x * 2, x[:, 3]
+        part(x).mul_(10)
+        return before, x + 1, column + 1, part(x) + 1, x
+
+    assert_matches_eager(program, torch.randn(4, 6))
+
+
+def test_later_writes_win():
+    def program(x, y):
+        z = torch.zeros(4, 6)
+        z[:, :4] = x[:, 2:]
+        z[1:, 3:] += y
+        z[:, ::2] = 5
+        x[0] = 1
+        x[:, 0] = 2
+        x[0, :2].zero_()
+        x[z > 4] = -1
+        return z, x.sum(0)
+
+    assert_matches_eager(program, torch.randn(4, 6), torch.randn(3))
+
+
+def test_an_argument_is_read_in_full_before_it_is_overwritten():
+    def program(x, v):
+        x.copy_(x.t() * 2 + 1)
+        v.add_(v.flip(0) * 3)
+        return x.amax(1), v - 1
+
+    assert_matches_eager(program, torch.randn(33, 33), torch.randn(75))
+
+
+def test_a_write_shows_through_arguments_that_overlap():
+    def program(low, high):
+        before = high * 2
+        low.mul_(3).sub_(1)
+        high[0] += 1
+        return before, low + 1, high + 1, high[1]
+
+    whole = torch.randn(7, 5)
+    assert_matches_eager(program, whole[:5], whole[3:, 1:])
+
+
+def test_interleaved_views_are_independent():
+    def program(x):
+        x[:, ::2].add_(x[:, 1::2])
+        return x[:, 1::2] * 2
+
+    assert_matches_eager(program, torch.randn(3, 8))
