@@ -1,12 +1,40 @@
 #include "spotweld/cpu/target.h"
 
-#include "spotweld/kernel/target.h"
+#include "spotweld/cpu/launch.h"
 
 namespace spotweld {
+namespace {
+
+class CpuTarget final : public Target {
+ public:
+  explicit CpuTarget(cpu::Machine machine) : machine_(std::move(machine)) {}
+
+  Limits limits() const override {
+    return {.enough_rows = 8,
+            .longest_row = 131072,
+            .tallest_column = 1024,
+            .column_bytes = 256,
+            .chunk_elements = 32768,
+            .table_elements = 16384};
+  }
+
+  std::unique_ptr<Launch> schedule(Kernel kernel) const override {
+    return cpu::make_launch(std::move(kernel), machine_, limits());
+  }
+
+ private:
+  cpu::Machine machine_;
+};
+
+}  // namespace
 
 Target& cpu_target() {
-  static Target target;
+  static CpuTarget target(cpu::host_machine());
   return target;
+}
+
+std::unique_ptr<Target> make_cpu_target(cpu::Machine machine) {
+  return std::make_unique<CpuTarget>(std::move(machine));
 }
 
 }  // namespace spotweld

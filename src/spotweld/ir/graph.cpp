@@ -25,6 +25,20 @@ bool same_value(const Node& a, const Node& b) {
 
 }  // namespace
 
+DimSet varying_dims(const Node& node) {
+  if (node.is<prim::Constant>()) return 0;
+  DimSet dims = 0;
+  for (size_t k = 0; k < node.rank(); ++k) {
+    bool varies = true;
+    if (const auto* input = node.as<prim::Input>()) varies = input->strides[k] != 0;
+    if (const auto* view = node.as<prim::View>()) {
+      varies = std::ranges::any_of(view->steps, [&](const Dims& steps) { return steps[k] != 0; });
+    }
+    if (varies && node.sizes[k] > 1) dims |= dim_set(k);
+  }
+  return dims;
+}
+
 Value Graph::add(Node node) {
   const uint64_t hash = hash_of(node);
   for (auto [at, end] = by_hash_.equal_range(hash); at != end; ++at) {

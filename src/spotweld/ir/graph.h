@@ -118,6 +118,9 @@ struct Node {
   int64_t count() const { return element_count(sizes); }
 };
 
+/// The dimensions along which a node's value may change: all but those it is broadcast along.
+DimSet varying_dims(const Node& node);
+
 /// A value that leaves the graph, and the strides under which it is stored.
 struct Result {
   static constexpr int kFresh = -1;

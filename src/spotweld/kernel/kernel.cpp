@@ -156,6 +156,10 @@ Expr Kernel::library(Fn fn, Expr where, Expr elsewhere, std::span<const Expr> op
   return add(std::move(node));
 }
 
+void Kernel::store(BufferId buffer, AxisSet axes, const Index& index, Expr value) {
+  effects.push_back({Effect::Kind::Store, buffer, axes, value.id(), index, kNoExpr, value.dtype()});
+}
+
 Index Kernel::index_of(ExprId id) const {
   const ExprNode& node = (*this)[id];
   if (node.kind == ExprKind::Constant) return node.value.as_int();

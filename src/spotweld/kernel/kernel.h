@@ -49,10 +49,14 @@ enum class ExprKind : uint8_t {
   InRange,  ///< 0 <= `index` < the operand, compared in the operand's dtype.
   Load,     ///< Buffer `id` at `index`. With an operand: only where that is true, and else zero.
   Reduce,   ///< The operand, combined by `fn` over the axes `bound`.
-  /// The operand, but computed ahead for all of the axes `bound`, and kept at `index` of the local
-  /// buffer `id`: a row in cache, a transposed tile, a table. On a GPU, shared memory.
+  /// The operand, but computed ahead for all of the axes `bound`, and kept at `index` of the task's
+  /// local memory: a row in cache, a transposed tile, a table. On a GPU, shared memory.
   Stage,
 };
+
+/// The `id` of a Stage of one plain load that is contiguous along one of its two ragged axes, and
+/// is kept contiguous along the other.
+constexpr int kTileStage = 1;
 
 struct ExprNode {
   ExprKind kind;
@@ -82,6 +86,8 @@ struct Effect {
   enum class Kind : uint8_t {
     Store,  ///< Writes `value` to buffer `id` at `index`.
     Check,  ///< Reports `value` as failure `id` of the graph if `ok` is false.
+    /// Says that buffer `id` will soon be read at `index`, in the pass that computes `value`.
+    Prefetch,
   };
 
   Kind kind;
@@ -90,6 +96,11 @@ struct Effect {
   ExprId value;
   Index index = {};
   ExprId ok = kNoExpr;
+  DType dtype = DType::U8;  ///< Of the buffer.
+  /// A store to memory that this kernel reads at the same index: it waits for every other pass.
+  bool overwrites = false;
+  /// A store whose data will have left the cache before anything reads it.
+  bool streams = false;
 
   template <typename Visit>
   void for_each_input(Visit visit) const {
@@ -147,6 +158,8 @@ class Kernel {
   ExprId size() const { return static_cast<ExprId>(nodes_.size()); }
   const Axis& axis(AxisId id) const { return axes_[static_cast<size_t>(id)]; }
   AxisId axis_count() const { return static_cast<AxisId>(axes_.size()); }
+
+  void store(BufferId buffer, AxisSet axes, const Index& index, Expr value);
 
   std::vector<Effect> effects;
 

@@ -1,11 +1,62 @@
+// What the shared passes and the runtime know of a device. None of them names one.
 #pragma once
+#include <memory>
+#include <span>
+#include <string>
+
+#include "spotweld/kernel/kernel.h"
+#include "spotweld/platform/threads.h"
+#include "spotweld/support/lru_cache.h"
 
 namespace spotweld {
 
-/// A kind of device that kernels are scheduled and compiled for.
+/// The sizes at which one way to run a reduction gives way to another. They never depend on the
+/// number of threads, so neither does the order in which anything is added up.
+struct Limits {
+  int64_t enough_rows;     ///< So many independent rows keep the device busy.
+  int64_t longest_row;     ///< With fewer, a row of more elements is cut into chunks.
+  int64_t tallest_column;  ///< A column of more elements is not read twice by one task.
+  int64_t column_bytes;    ///< Neighbouring columns are reduced together, up to this width.
+  int64_t chunk_elements;  ///< The least work that is worth a chunk.
+  int64_t table_elements;  ///< A broadcast value up to this size is computed once by each task.
+};
+
+/// The first element at which a check failed.
+struct Failure {
+  int64_t failed = 0;
+  int64_t element = 0;  ///< Its bytes, in its own dtype.
+};
+
+/// A kernel's machine code, for any sizes and numbers.
+class Code {
+ public:
+  virtual ~Code() = default;
+};
+
+/// A kernel with its schedule, sizes and numbers.
+class Launch {
+ public:
+  virtual ~Launch() = default;
+
+  /// Launches with equal keys can run each other's code.
+  virtual const CacheKey& key() const = 0;
+  virtual std::shared_ptr<const Code> compile() const = 0;
+
+  /// `buffers` and `failures` are the whole plan's, by id.
+  virtual void run(const Code& code, std::span<void* const> buffers, std::span<Failure> failures,
+                   Threads& threads) const = 0;
+
+  virtual std::string schedule_name() const = 0;
+  virtual std::string ir() const = 0;
+  virtual std::string source() const = 0;
+};
+
 class Target {
  public:
   virtual ~Target() = default;
+
+  virtual Limits limits() const = 0;
+  virtual std::unique_ptr<Launch> schedule(Kernel kernel) const = 0;
 };
 
 }  // namespace spotweld

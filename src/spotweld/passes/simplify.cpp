@@ -97,21 +97,6 @@ class Simplifier {
     return std::nullopt;
   }
 
-  /// The dimensions along which a value may change.
-  static DimSet varying_dims(const Node& node) {
-    if (node.is<prim::Constant>()) return 0;
-    DimSet dims = 0;
-    for (size_t k = 0; k < node.rank(); ++k) {
-      bool varies = node.sizes[k] > 1;
-      if (const auto* input = node.as<prim::Input>()) varies = input->strides[k] != 0;
-      if (const auto* view = node.as<prim::View>()) {
-        varies = std::ranges::any_of(view->steps, [&](const Dims& steps) { return steps[k] != 0; });
-      }
-      dims |= varies ? dim_set(k) : 0;
-    }
-    return dims;
-  }
-
   /// Shows the partitioner how little work there really is.
   Rewritten map_before_broadcast(const Node& node) {
     DimSet varying = 0;

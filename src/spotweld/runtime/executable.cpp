@@ -1,22 +1,92 @@
 #include "spotweld/runtime/executable.h"
 
+#include <algorithm>
+#include <optional>
+
 #include "spotweld/interpreter/interpreter.h"
+#include "spotweld/ir/printer.h"
+#include "spotweld/passes/pipeline.h"
+#include "spotweld/platform/memory.h"
+#include "spotweld/runtime/kernel_cache.h"
 #include "spotweld/runtime/stats.h"
+#include "spotweld/runtime/temporaries.h"
 
 namespace spotweld {
+namespace {
 
-struct Executable::State {
-  Graph graph;
-  std::vector<OutputSpec> outputs = {};
+struct Step {
+  std::unique_ptr<Launch> launch;
+  std::shared_ptr<const Code> code;
+  std::vector<std::string> ops;
 };
 
-Executable::Executable(const Graph& graph, Target& /*target*/, const Options& options)
-    : state_(new State{graph}) {
-  if (!options.interpret) fail(ErrorKind::Unsupported, "only the interpreter runs graphs");
+bool has_check(const Kernel& kernel) {
+  return std::ranges::find(kernel.effects, Effect::Kind::Check, &Effect::kind) !=
+         kernel.effects.end();
+}
+
+}  // namespace
+
+struct Executable::State {
+  std::vector<OutputSpec> outputs;
+  std::optional<Graph> interpreted;
+  Table<Buffer> buffers;
+  TemporaryLayout temporaries;
+  std::vector<PlannedCheck> checks;
+  std::vector<Step> steps;
+  size_t last_checking_step = 0;
+
+  void compile(const Graph& graph, const Target& target, const Options& options) {
+    KernelSequence plan = plan_kernels(graph, target.limits(), options);
+    temporaries = lay_out_temporaries(plan);
+    for (PlannedKernel& planned : plan.kernels) {
+      if (has_check(planned.kernel)) last_checking_step = steps.size();
+      std::unique_ptr<Launch> launch = target.schedule(std::move(planned.kernel));
+      std::shared_ptr<const Code> code = code_for(*launch);
+      steps.push_back({std::move(launch), std::move(code), std::move(planned.ops)});
+    }
+    buffers = std::move(plan.buffers);
+    checks = std::move(plan.checks);
+  }
+
+  void* address_of(BufferId id, const Memory& memory, const Scratch& scratch) const {
+    const auto index = static_cast<size_t>(buffers[id].index);
+    switch (buffers[id].kind) {
+      case Buffer::Kind::Temporary:
+        return scratch.data() + std::max<int64_t>(temporaries.offsets[id], 0);
+      case Buffer::Kind::Output:
+        prefer_huge_pages(memory.outputs[index],
+                          outputs[index].layout.span() * byte_size(outputs[index].dtype));
+        return memory.outputs[index];
+      default: return memory.arguments[index];
+    }
+  }
+
+  void raise_first(const std::vector<Failure>& failures) const {
+    for (size_t i = 0; i < failures.size(); ++i) {
+      if (failures[i].failed != 0)
+        checks[i].check.raise(Scalar::load(checks[i].dtype, &failures[i].element));
+    }
+  }
+};
+
+Executable::Executable(const Graph& graph, Target& target, const Options& options)
+    : state_(std::make_unique<State>()) {
   for (const Result& result : graph.results()) {
     const Node& node = graph[result.node];
-    if (result.argument != Result::kFresh) continue;
-    state_->outputs.push_back({node.dtype, {node.sizes, result.strides}});
+    if (result.argument == Result::kFresh)
+      state_->outputs.push_back({node.dtype, {node.sizes, result.strides}});
+  }
+  if (options.interpret) {
+    state_->interpreted = graph;
+    return;
+  }
+  try {
+    state_->compile(graph, target, options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Internal) throw;
+    throw Error(error.kind(),
+                fmt::format("{}\nwhile compiling this graph:\n{}", error.what(), to_string(graph)));
   }
 }
 
@@ -26,13 +96,38 @@ Executable& Executable::operator=(Executable&&) noexcept = default;
 
 const std::vector<OutputSpec>& Executable::outputs() const { return state_->outputs; }
 
-void Executable::run(const Memory& memory, Threads& /*threads*/) const {
-  interpret(state_->graph, memory);
-  ++stats().launched;
+void Executable::run(const Memory& memory, Threads& threads) const {
+  const State& state = *state_;
+  if (state.interpreted) {
+    ++stats().launched;
+    return interpret(*state.interpreted, memory);
+  }
+  const Scratch scratch(state.temporaries.bytes);
+  thread_local std::vector<void*> addresses;
+  addresses.clear();
+  for (BufferId id = 0; id < state.buffers.count(); ++id)
+    addresses.push_back(state.address_of(id, memory, scratch));
+
+  std::vector<Failure> failures(state.checks.size());
+  for (size_t at = 0; at < state.steps.size(); ++at) {
+    state.steps[at].launch->run(*state.steps[at].code, addresses, failures, threads);
+    stats().launched.fetch_add(1, std::memory_order_relaxed);
+    if (at == state.last_checking_step) state.raise_first(failures);
+  }
 }
 
-int Executable::kernel_count() const { return 0; }
-int64_t Executable::temporary_bytes() const { return 0; }
-std::vector<KernelReport> Executable::report() const { return {}; }
+int Executable::kernel_count() const { return static_cast<int>(state_->steps.size()); }
+
+int64_t Executable::temporary_bytes() const { return state_->temporaries.bytes; }
+
+std::vector<KernelReport> Executable::report() const {
+  std::vector<KernelReport> reports;
+  reports.reserve(state_->steps.size());
+  for (const Step& step : state_->steps) {
+    reports.push_back(
+        {step.ops, step.launch->schedule_name(), step.launch->ir(), step.launch->source()});
+  }
+  return reports;
+}
 
 }  // namespace spotweld

@@ -20,7 +20,7 @@ struct OutputSpec {
 struct KernelReport {
   std::vector<std::string> ops;  ///< The user's ops that it computes, in program order.
   std::string schedule;
-  std::string ir;      ///< The kernel IR, with this call's sizes.
+  std::string ir;      ///< The kernel IR, as scheduled.
   std::string source;  ///< What the target's compiler was given.
 };
 

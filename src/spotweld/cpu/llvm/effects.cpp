@@ -1,0 +1,111 @@
+// The part of Expressions that writes: stores, checks and prefetches.
+#include <algorithm>
+#include <cstddef>
+
+#include "spotweld/cpu/llvm/expressions.h"
+#include "spotweld/cpu/llvm/functions.h"
+
+namespace spotweld::cpu {
+namespace {
+
+constexpr int kCacheLine = 64;
+
+/// The stores that fill the gaps of `first`, which has this stride, in order; or just `first`.
+std::vector<const Effect*> interleaved_with(const Effect& first, int64_t stride,
+                                            std::span<const Effect* const> effects) {
+  std::vector<const Effect*> stores{&first};
+  for (int64_t gap = 1; gap < stride; ++gap) {
+    const auto filler = std::ranges::find_if(effects, [&](const Effect* other) {
+      return other != nullptr && other->kind == first.kind && other->id == first.id &&
+             other->index == first.index + gap;
+    });
+    if (filler == effects.end()) return {&first};
+    stores.push_back(*filler);
+  }
+  return stores;
+}
+
+}  // namespace
+
+void Expressions::perform(std::span<const Effect* const> effects) {
+  std::vector<const Effect*> pending(effects.begin(), effects.end());
+  std::ranges::stable_sort(pending, {},
+                           [](const Effect* effect) { return effect->index.offset(); });
+  for (const Effect* effect : pending) {
+    if (effect == nullptr) continue;
+    if (effect->kind == Effect::Kind::Check) check(*effect);
+    if (effect->kind == Effect::Kind::Prefetch) prefetch(*effect);
+    if (effect->kind != Effect::Kind::Store) continue;
+    const int64_t stride =
+        step_.axis < 0 ? 0 : effect->index.coefficient_of(kernel_.axis(step_.axis).variable);
+    const std::vector<const Effect*> stores = interleaved_with(*effect, stride, pending);
+    store(stores);
+    for (const Effect* done : stores) *std::ranges::find(pending, done) = nullptr;
+  }
+}
+
+void Expressions::store(std::span<const Effect* const> interleaved) {
+  const Effect& first = *interleaved[0];
+  const Parts parts = parts_of(first.index);
+  const auto address = [&](int copy) {
+    return address_of(buffers_[first.id], first.dtype, parts, copy);
+  };
+  const auto stored = [&](const Effect& effect, int copy) {
+    return to_memory(b_, first.dtype, vector(effect.value, copy));
+  };
+  if (step_.axis < 0) {
+    b_.store(to_memory(b_, first.dtype, scalar(first.value)), address(0).first);
+    return;
+  }
+  std::vector<Reg> values;
+  if (first.streams && step_.mask == nullptr) {
+    for (int copy = 0; copy < step_.copies; ++copy) values.push_back(stored(first, copy));
+    return stream_vectors(b_, address(0).first, values);
+  }
+  for (int copy = 0; copy < step_.copies; ++copy) {
+    values.clear();
+    for (const Effect* effect : interleaved) values.push_back(stored(*effect, copy));
+    if (values.size() == 1) {
+      store_vector(b_, address(copy), values[0], step_.mask);
+    } else {
+      store_interleaved(b_, address(copy), values, step_.mask);
+    }
+  }
+}
+
+void Expressions::check(const Effect& effect) {
+  const bool as_vector = varies(effect.ok) || varies(effect.value);
+  Type word = b_.integer(64);
+  for (int copy = 0; copy < (as_vector ? step_.copies : 1); ++copy) {
+    Reg bad = LLVMBuildNot(b_, as_vector ? vector(effect.ok, copy) : scalar(effect.ok), "");
+    if (as_vector && step_.mask != nullptr) bad = b_.bit_and(bad, step_.mask);
+    b_.branch(b_.any(bad), {}, [&] {
+      Reg element = as_vector ? vector(effect.value, copy) : scalar(effect.value);
+      if (as_vector) {
+        Reg lane = b_.intrinsic("llvm.cttz", {LLVMTypeOf(b_.bits_of(bad))},
+                                {b_.bits_of(bad), b_.constant(false)});
+        element = LLVMBuildExtractElement(b_, element, lane, "");
+      }
+      static_assert(sizeof(Failure) == 16 && offsetof(Failure, element) == 8);
+      Reg failed = b_.offset(word, frame_.failures, b_.i64(2 * int64_t{effect.id}));
+      b_.branch(LLVMBuildIsNull(b_, b_.load(word, failed), ""), {}, [&] {
+        b_.store(b_.i64(1), failed);
+        b_.store(to_memory(b_, kernel_[effect.value].dtype, element),
+                 b_.offset(word, failed, b_.i64(1)));
+      });
+    });
+  }
+}
+
+void Expressions::prefetch(const Effect& effect) {
+  Reg first = address_of(buffers_[effect.id], effect.dtype, parts_of(effect.index), 0).first;
+  const auto i32 = [&](int value) { return b_.constant(Scalar(value).to(DType::I32)); };
+  for (int byte = 0; byte < step_.copies * schedule_.lanes * byte_size(effect.dtype);
+       byte += kCacheLine) {
+    // For reading, into the second-level cache, as data.
+    b_.intrinsic("llvm.prefetch", {b_.pointer()},
+                 {b_.offset(b_.integer(8), first, b_.i64(byte)), i32(0), i32(2), i32(1)});
+  }
+}
+
+}  // namespace spotweld::cpu

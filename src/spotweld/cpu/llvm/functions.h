@@ -1,0 +1,23 @@
+// The functions on elements, as LLVM instructions. Operands are all scalars or all vectors.
+#pragma once
+#include <span>
+
+#include "spotweld/cpu/llvm/builder.h"
+#include "spotweld/ir/fn.h"
+
+namespace spotweld::cpu {
+
+/// Any function that math/expand_kernel.h leaves in place. `from` is the dtype of the last operand.
+Reg emit_function(Builder& b, Fn fn, DType from, DType to, std::span<const Reg> operands);
+
+/// See ExprKind::Library.
+Reg emit_library_call(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands);
+
+/// Combines a vector's lanes into one scalar, as a balanced tree.
+Reg fold_lanes(Builder& b, Fn combine, DType dtype, Reg vector);
+
+/// Between a dtype's form in registers and its form in memory.
+Reg from_memory(Builder& b, DType dtype, Reg stored);
+Reg to_memory(Builder& b, DType dtype, Reg value);
+
+}  // namespace spotweld::cpu

@@ -1,0 +1,109 @@
+#include "spotweld/cpu/llvm/jit.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/LLJIT.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+
+#include <mutex>
+
+#include "spotweld/cpu/llvm/handles.h"
+
+namespace spotweld::cpu {
+namespace {
+
+struct NativeTarget {
+  std::string triple = take_message(LLVMGetDefaultTargetTriple());
+  LLVMTargetRef target = nullptr;
+
+  NativeTarget() {
+    LLVMInitializeNativeTarget();
+    LLVMInitializeNativeAsmPrinter();
+    char* error = nullptr;
+    if (LLVMGetTargetFromTriple(triple.c_str(), &target, &error) != 0) {
+      fail(ErrorKind::Internal, "LLVM has no code generator for {}: {}", triple,
+           take_message(error));
+    }
+  }
+};
+
+const NativeTarget& native_target() {
+  static const NativeTarget native;
+  return native;
+}
+
+/// A target machine takes milliseconds to warm up and is not thread-safe, so each thread keeps one.
+LLVMTargetMachineRef generator_for(const Machine& machine) {
+  thread_local std::string made_for;
+  thread_local Owned<LLVMTargetMachineRef> generator(nullptr, LLVMDisposeTargetMachine);
+  if (made_for != machine.name + machine.features) {
+    generator.reset(LLVMCreateTargetMachine(
+        native_target().target, native_target().triple.c_str(), machine.name.c_str(),
+        machine.features.c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
+    made_for = machine.name + machine.features;
+  }
+  return generator.get();
+}
+
+/// Never destroyed: kernels may run, and be released, while the process exits.
+struct Linker {
+  std::mutex mutex;
+  LLVMOrcLLJITRef jit = nullptr;
+
+  Linker() {
+    native_target();
+    expect_success(LLVMOrcCreateLLJIT(&jit, nullptr), "starting its linker");
+  }
+
+  static Linker& instance() {
+    static auto* const linker = new Linker;
+    return *linker;
+  }
+};
+
+void unload(LLVMOrcResourceTrackerRef tracker) {
+  const std::scoped_lock lock(Linker::instance().mutex);
+  LLVMConsumeError(LLVMOrcResourceTrackerRemove(tracker));
+  LLVMOrcReleaseResourceTracker(tracker);
+}
+
+}  // namespace
+
+std::string compile_object(LLVMModuleRef module, const Machine& machine) {
+  LLVMTargetMachineRef generator = generator_for(machine);
+  const Owned<LLVMTargetDataRef> layout(LLVMCreateTargetDataLayout(generator),
+                                        LLVMDisposeTargetData);
+  LLVMSetTarget(module, native_target().triple.c_str());
+  LLVMSetModuleDataLayout(module, layout.get());
+
+  // The code generator aborts the process on invalid IR.
+  char* error = nullptr;
+  const bool is_invalid = LLVMVerifyModule(module, LLVMReturnStatusAction, &error) != 0;
+  if (const std::string message = take_message(error); is_invalid) {
+    fail(ErrorKind::Internal, "a kernel's LLVM IR is invalid: {}", message);
+  }
+  LLVMMemoryBufferRef buffer = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(generator, module, LLVMObjectFile, &error, &buffer) !=
+      0) {
+    fail(ErrorKind::Internal, "LLVM failed while generating code: {}", take_message(error));
+  }
+  const Owned<LLVMMemoryBufferRef> object(buffer, LLVMDisposeMemoryBuffer);
+  return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+LoadedFunction load_function(const std::string& object, const std::string& name) {
+  Linker& linker = Linker::instance();
+  std::shared_ptr<void> owner;  // Before the lock, which releasing it takes.
+  const std::scoped_lock lock(linker.mutex);
+  LLVMOrcResourceTrackerRef tracker =
+      LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker.jit));
+  owner = {tracker, unload};
+  LLVMMemoryBufferRef copy =
+      LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), name.c_str());
+  expect_success(LLVMOrcLLJITAddObjectFileWithRT(linker.jit, tracker, copy), "loading a kernel");
+  LLVMOrcExecutorAddress address = 0;
+  expect_success(LLVMOrcLLJITLookup(linker.jit, &address, name.c_str()), "linking a kernel");
+  return {std::move(owner), static_cast<uintptr_t>(address)};
+}
+
+}  // namespace spotweld::cpu

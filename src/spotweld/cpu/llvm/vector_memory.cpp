@@ -1,0 +1,163 @@
+#include "spotweld/cpu/llvm/vector_memory.h"
+
+#include <algorithm>
+
+#include "spotweld/kernel/staging.h"
+
+namespace spotweld::cpu {
+namespace {
+
+Type vector_type(const VectorAddress& address) {
+  return LLVMVectorType(address.element, static_cast<unsigned>(address.lanes));
+}
+
+Reg unaligned(Builder& b) { return LLVMConstInt(b.integer(32), 1, 0); }
+
+template <typename Pick>
+Reg shuffle_by(Builder& b, Reg left, Reg right, Pick pick) {
+  std::vector<int> picks(static_cast<size_t>(Builder::lanes_of(left)));
+  for (size_t lane = 0; lane < picks.size(); ++lane) picks[lane] = pick(static_cast<int>(lane));
+  return b.shuffle(left, right, picks);
+}
+
+/// Where masks are slow, most masks have every lane on, and need not be used.
+void with_mask(Builder& b, Reg mask, const Variables& variables,
+               const std::function<void()>& masked, const std::function<void()>& plain) {
+  if (mask == nullptr) return plain();
+  if (b.machine().has_masks) return masked();
+  b.branch(b.any(LLVMBuildNot(b, mask, "")), variables, masked, plain);
+}
+
+Reg load_contiguous(Builder& b, Type type, Reg first, Reg mask) {
+  if (mask == nullptr) return b.load(type, first);
+  return b.intrinsic("llvm.masked.load", {type, b.pointer()},
+                     {first, unaligned(b), mask, LLVMConstNull(type)});
+}
+
+void store_contiguous(Builder& b, Reg first, Reg value, Reg mask) {
+  if (mask == nullptr) {
+    b.store(value, first);
+  } else {
+    b.intrinsic("llvm.masked.store", {LLVMTypeOf(value), b.pointer()},
+                {value, first, unaligned(b), mask});
+  }
+}
+
+/// Covers the lanes' span with contiguous loads, the last of which ends on the last lane.
+Reg load_strided(Builder& b, const VectorAddress& address, Reg mask) {
+  if (address.stride == 1) return load_contiguous(b, vector_type(address), address.first, mask);
+  const int lanes = address.lanes;
+  const auto stride = static_cast<int>(address.stride);
+  const int lowest = std::min(0, stride * (lanes - 1));
+  const int span = std::abs(stride) * (lanes - 1) + 1;
+  Reg result = LLVMGetPoison(vector_type(address));
+  for (int covered = 0; covered < span; covered += lanes) {
+    const int start = lowest + std::min(covered, span - lanes);
+    Reg wanted = mask == nullptr
+                     ? nullptr
+                     : shuffle_by(b, mask, LLVMConstNull(LLVMTypeOf(mask)), [&](int i) {
+                         return (start + i) % stride == 0 ? (start + i) / stride : lanes;
+                       });
+    Reg part = load_contiguous(b, vector_type(address),
+                               b.offset(address.element, address.first, b.i64(start)), wanted);
+    result = shuffle_by(b, result, part, [&](int lane) {
+      const int at = lane * stride - start;
+      return at >= 0 && at < lanes ? lanes + at : lane;
+    });
+  }
+  return result;
+}
+
+Reg pointers_of(Builder& b, const VectorAddress& address) {
+  Reg offsets = Builder::ramp(b.integer(64), address.lanes, 0, address.stride);
+  if (address.offsets != nullptr) offsets = b.add(offsets, address.offsets);
+  return b.offset(address.element, address.first, offsets);
+}
+
+Reg or_all_lanes(Builder& b, Reg mask, int lanes) {
+  return mask != nullptr ? mask : b.splat(b.constant(true), lanes);
+}
+
+}  // namespace
+
+Reg load_vector(Builder& b, const VectorAddress& address, Reg mask) {
+  Type type = vector_type(address);
+  if (address.offsets != nullptr || address.stride == 0 ||
+      std::abs(address.stride) > kShortStride) {
+    Reg pointers = pointers_of(b, address);
+    return b.intrinsic(
+        "llvm.masked.gather", {type, LLVMTypeOf(pointers)},
+        {pointers, unaligned(b), or_all_lanes(b, mask, address.lanes), LLVMConstNull(type)});
+  }
+  Reg value = LLVMGetPoison(type);
+  with_mask(
+      b, mask, {&value}, [&] { value = load_strided(b, address, mask); },
+      [&] { value = load_strided(b, address, nullptr); });
+  return value;
+}
+
+void store_vector(Builder& b, const VectorAddress& address, Reg value, Reg mask) {
+  if (address.offsets == nullptr && address.stride == 1)
+    return store_interleaved(b, address, {&value, 1}, mask);
+  Reg pointers = pointers_of(b, address);
+  b.intrinsic("llvm.masked.scatter", {LLVMTypeOf(value), LLVMTypeOf(pointers)},
+              {value, pointers, unaligned(b), or_all_lanes(b, mask, address.lanes)});
+}
+
+void store_interleaved(Builder& b, const VectorAddress& address, std::span<const Reg> values,
+                       Reg mask) {
+  const int lanes = address.lanes;
+  const auto count = static_cast<int>(values.size());
+  const auto store_all = [&](Reg active) {
+    for (int start = 0; start < count * lanes; start += lanes) {
+      const auto source_lane = [&](int i) { return (start + i) / count; };
+      Reg part = count == 1 ? values[0] : shuffle_by(b, values[0], values[0], source_lane);
+      for (int k = 1; k < count; ++k) {
+        part = shuffle_by(b, part, values[static_cast<size_t>(k)], [&](int i) {
+          return (start + i) % count == k ? lanes + source_lane(i) : i;
+        });
+      }
+      Reg wanted =
+          active == nullptr || count == 1 ? active : shuffle_by(b, active, active, source_lane);
+      store_contiguous(b, b.offset(address.element, address.first, b.i64(start)), part, wanted);
+    }
+  };
+  with_mask(b, mask, {}, [&] { store_all(mask); }, [&] { store_all(nullptr); });
+}
+
+void stream_vectors(Builder& b, Reg first, std::span<const Reg> values) {
+  LLVMContextRef context = LLVMGetModuleContext(b.module());
+  Type type = LLVMTypeOf(values[0]);
+  const auto alignment = static_cast<unsigned>(b.machine().vector_bytes);
+  const auto store_all = [&](bool streams) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      Reg store = b.store(values[i], b.offset(type, first, b.i64(static_cast<int64_t>(i))));
+      if (!streams) continue;
+      LLVMMetadataRef one = LLVMValueAsMetadata(LLVMConstInt(b.integer(32), 1, 0));
+      LLVMSetMetadata(store, LLVMGetMDKindIDInContext(context, "nontemporal", 11),
+                      LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, &one, 1)));
+      LLVMSetAlignment(store, alignment);
+    }
+  };
+  Reg low_bits = b.bit_and(LLVMBuildPtrToInt(b, first, b.integer(64), ""), b.i64(alignment - 1));
+  b.branch(b.any(low_bits), {}, [&] { store_all(false); }, [&] { store_all(true); });
+}
+
+void transpose_square(Builder& b, std::vector<Reg>& rows) {
+  const auto lanes = static_cast<int>(rows.size());
+  // Each round swaps one bit of the row number with the same bit of the lane number.
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    for (int row = 0; row < lanes; ++row) {
+      if ((row & bit) != 0) continue;
+      Reg& upper = rows[static_cast<size_t>(row)];
+      Reg& lower = rows[static_cast<size_t>(row | bit)];
+      Reg left =
+          shuffle_by(b, upper, lower, [&](int i) { return (i & bit) != 0 ? lanes + i - bit : i; });
+      lower =
+          shuffle_by(b, upper, lower, [&](int i) { return (i & bit) != 0 ? lanes + i : i + bit; });
+      upper = left;
+    }
+  }
+}
+
+}  // namespace spotweld::cpu

@@ -1,0 +1,21 @@
+#pragma once
+#include <string>
+
+namespace spotweld::cpu {
+
+/// The processor that code is generated for.
+struct Machine {
+  std::string name;      ///< As LLVM calls it: "znver2".
+  std::string features;  ///< "+avx2,+fma,-avx512f,..."
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  /// Whether masked loads and stores of every width cost no more than plain ones.
+  bool has_masks = false;
+
+  /// Derives the rest from the features.
+  Machine(std::string name, std::string features);
+};
+
+Machine host_machine();
+
+}  // namespace spotweld::cpu

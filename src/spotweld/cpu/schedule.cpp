@@ -1,0 +1,236 @@
+#include "spotweld/cpu/schedule.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "spotweld/cpu/memory_hints.h"
+#include "spotweld/cpu/vector_axes.h"
+#include "spotweld/kernel/analysis.h"
+#include "spotweld/kernel/rewrite.h"
+#include "spotweld/kernel/staging.h"
+#include "spotweld/support/error.h"
+
+namespace spotweld::cpu {
+namespace {
+
+constexpr int64_t kTinyExtent = 4;
+constexpr size_t kMostUnrolledExprs = 600;
+// A tile is read along one side and used along the other. Both stay in the second-level cache.
+constexpr int64_t kTileAcross = 128;
+constexpr int64_t kTileAlong = 256;
+// So many partial results stay in the nearest cache while bands of rows are added to them.
+constexpr int64_t kBandWidth = 1024;
+// The additions that one float32 lane takes before its rounding errors would pass eager's.
+constexpr double kLongSum = 32;
+
+class Scheduler {
+ public:
+  Scheduler(Kernel& kernel, const Machine& machine, const Limits& limits)
+      : kernel_(kernel), machine_(machine), limits_(limits) {}
+
+  Schedule run() {
+    schedule_.lanes = machine_.vector_bytes / lane_bytes();
+    schedule_.vector_axes = choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements);
+    while (const std::optional<AxisId> axis = tiny_axis()) unroll_axis(kernel_, *axis);
+    if (has_irregular_access())
+      schedule_.lanes = std::min(schedule_.lanes, machine_.vector_bytes / 4);
+    schedule_.unroll = choose_unroll();
+    order_loops();
+
+    struct Kind {
+      std::string_view name;
+      bool (Scheduler::*apply)();  // Says whether it accepts the kernel.
+    };
+    static constexpr std::array kKinds{
+        Kind{"persistent", &Scheduler::persistent},
+        Kind{"outer reduction", &Scheduler::outer_reduction},
+        Kind{"inner reduction", &Scheduler::inner_reduction},
+        Kind{"transpose", &Scheduler::transpose},
+        Kind{"pointwise", &Scheduler::pointwise},
+    };
+    schedule_.name =
+        std::ranges::find_if(kKinds, [&](const Kind& kind) { return (this->*kind.apply)(); })->name;
+
+    stager().stage_tables(limits_.table_elements);
+    schedule_.local_bytes = stager().local_bytes();
+    schedule_.blocked_sums = has_long_sum();
+    add_memory_hints(kernel_, schedule_);
+    return schedule_;
+  }
+
+ private:
+  /// Several passes over a row, or over a vector of columns, that stays in cache.
+  bool persistent() {
+    if (!revisits_rows(kernel_)) return false;
+    stager().stage_rows();
+    return true;
+  }
+
+  /// Each lane has its own total, and the loop walks down the columns.
+  bool outer_reduction() {
+    const std::optional<AxisId> columns = vector_row_axis();
+    if (!has_reductions() || !columns) return false;
+    if (serial_axes(kernel_) != 0 && is_plain(kernel_, *columns)) {
+      split_vector_axis(*columns, kBandWidth);
+      order_loops();
+    }
+    return true;
+  }
+
+  /// The lanes share a row, and are folded together at its end.
+  bool inner_reduction() { return has_reductions(); }
+
+  /// Operands that lie the other way round go through a tile, so both sides use whole cache lines.
+  bool transpose() {
+    const std::optional<AxisId> along = vector_row_axis();
+    if (!along || !is_plain(kernel_, *along)) return false;
+    const std::vector<ExprId> loads = live_exprs(kernel_, ExprKind::Load);
+    const std::vector<AxisId> rows = members(row_axes(kernel_));
+    const auto across = std::ranges::find_if(rows, [&](AxisId axis) {
+      return is_plain(kernel_, axis) && 2 * kernel_.axis(axis).extent >= schedule_.lanes &&
+             std::ranges::any_of(loads, [&](ExprId id) {
+               return is_transposed(kernel_, kernel_[id], axis, *along);
+             });
+    });
+    if (across == rows.end()) return false;
+    const AxisId tile_across = split_axis(kernel_, *across, {kTileAcross})[1];
+    const AxisId tile_along = split_vector_axis(*along, kTileAlong);
+    order_loops();
+    stager().stage_tiles(tile_across, tile_along);
+    return true;
+  }
+
+  /// Accepts whatever has no reduction.
+  bool pointwise() { return !has_reductions(); }
+
+  bool has_reductions() const { return !live_exprs(kernel_, ExprKind::Reduce).empty(); }
+
+  std::optional<AxisId> vector_row_axis() const {
+    const AxisSet axis = schedule_.vector_axes & row_axes(kernel_);
+    return axis != 0 ? std::optional(std::countr_zero(axis)) : std::nullopt;
+  }
+
+  AxisId split_vector_axis(AxisId axis, int64_t block) {
+    const AxisId inner = split_axis(kernel_, axis, {block})[1];
+    schedule_.vector_axes = axis_set(inner);
+    return inner;
+  }
+
+  Stager& stager() {
+    if (!stager_)
+      stager_.emplace(kernel_, schedule_.order, row_axes(kernel_), schedule_.vector_axes,
+                      schedule_.width());
+    return *stager_;
+  }
+
+  /// The size of element that should fill a register. Wider values then take several.
+  int lane_bytes() const {
+    int widest = 1;
+    for (const ExprId id : live_exprs(kernel_)) {
+      const ExprNode& node = kernel_[id];
+      if (node.axes == 0 || node.kind == ExprKind::Axis) continue;
+      widest = std::max(widest, is_half(node.dtype) ? 4 : byte_size(node.dtype));
+    }
+    const std::vector<Access> all = accesses(kernel_);
+    const bool all_wide = std::ranges::all_of(all, [](const Access& access) {
+      return access.dtype == DType::Bool || byte_size(access.dtype) == 8;
+    });
+    return all_wide ? widest : std::min(widest, 4);
+  }
+
+  bool has_irregular_access() const {
+    return std::ranges::any_of(accesses(kernel_), [&](const Access& access) {
+      const AxisSet axis = access.axes & schedule_.vector_axes;
+      return axis != 0 && stride_along(kernel_, access.index, std::countr_zero(axis)) != 1;
+    });
+  }
+
+  /// A loop too short to pay for itself: a small window, or the channels of a pixel.
+  std::optional<AxisId> tiny_axis() const {
+    const std::vector<ExprId> live = live_exprs(kernel_);
+    AxisSet in_long_passes = 0;
+    AxisSet reduced = 0;
+    for (const ExprId id : live) {
+      reduced |= kernel_[id].bound;
+      if (kernel_.volume(kernel_[id].bound) > kTinyExtent * kTinyExtent)
+        in_long_passes |= kernel_[id].bound;
+    }
+    bool is_inside_vector = false;
+    for (const AxisId axis : memory_order(kernel_)) {
+      const auto extent = static_cast<size_t>(kernel_.axis(axis).extent);
+      if (has_axis(schedule_.vector_axes, axis)) {
+        is_inside_vector = true;
+      } else if (extent <= kTinyExtent && extent * live.size() <= kMostUnrolledExprs &&
+                 is_plain(kernel_, axis) &&
+                 (is_inside_vector || has_axis(reduced & ~in_long_passes, axis))) {
+        return axis;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// Enough independent vectors to hide latency, but not so many that they leave the registers.
+  int choose_unroll() const {
+    int work = 0;
+    int totals = 0;
+    for (const ExprId id : live_exprs(kernel_)) {
+      const ExprNode& node = kernel_[id];
+      if (((node.axes | node.bound) & schedule_.vector_axes) == 0) continue;
+      const int registers =
+          std::max(1, byte_size(node.dtype) * schedule_.lanes / machine_.vector_bytes);
+      work += cost_of(node) * registers;
+      if (node.kind == ExprKind::Reduce) totals += registers;
+      // Masks that the processor lacks, and gathers, take a run of instructions for each lane.
+      if (node.kind == ExprKind::Load && !node.operands.empty() && !machine_.has_masks) work += 50;
+    }
+    int unroll = has_irregular_access() ? 2 : 4;
+    while (unroll > 1 && (work * unroll > 12 * machine_.vector_registers ||
+                          2 * totals * unroll > machine_.vector_registers)) {
+      unroll /= 2;
+    }
+    return unroll;
+  }
+
+  void order_loops() {
+    const AxisSet rows = row_axes(kernel_);
+    const AxisSet serial = serial_axes(kernel_);
+    const auto is_parallel = [&](AxisId axis) {
+      return has_axis(rows & ~serial, axis) && kernel_.axis(axis).limit == kNoExpr;
+    };
+    std::vector<AxisId>& order = schedule_.order = memory_order(kernel_);
+    std::ranges::stable_sort(order, {}, [&](AxisId axis) {
+      return std::tuple(!has_axis(rows, axis), has_axis(schedule_.vector_axes, axis),
+                        !is_parallel(axis));
+    });
+    schedule_.row_count = std::popcount(rows);
+    schedule_.parallel_count =
+        static_cast<int>(std::ranges::find_if_not(order, is_parallel) - order.begin());
+  }
+
+  bool has_long_sum() const {
+    return std::ranges::any_of(live_exprs(kernel_, ExprKind::Reduce), [&](ExprId id) {
+      const ExprNode& sum = kernel_[id];
+      // A short innermost loop runs only its tail, which has one vector of totals.
+      const double along_lanes = kernel_.volume(sum.bound & schedule_.vector_axes);
+      const double lanes = std::min<double>(
+          along_lanes, along_lanes < schedule_.width() ? schedule_.lanes : schedule_.width());
+      return sum.fn == Fn::Add && sum.dtype == DType::F32 &&
+             kernel_.volume(sum.bound) / lanes > kLongSum;
+    });
+  }
+
+  Kernel& kernel_;
+  const Machine& machine_;
+  const Limits& limits_;
+  Schedule schedule_;
+  std::optional<Stager> stager_;
+};
+
+}  // namespace
+
+Schedule schedule_kernel(Kernel& kernel, const Machine& machine, const Limits& limits) {
+  return Scheduler(kernel, machine, limits).run();
+}
+
+}  // namespace spotweld::cpu

@@ -1,0 +1,30 @@
+#pragma once
+#include <string_view>
+#include <vector>
+
+#include "spotweld/cpu/machine.h"
+#include "spotweld/kernel/kernel.h"
+#include "spotweld/kernel/target.h"
+
+namespace spotweld::cpu {
+
+/// How a kernel's loops run on a processor.
+struct Schedule {
+  std::string_view name;
+  std::vector<AxisId> order;  ///< Every axis, outermost first; the row axes lead.
+  int row_count = 0;
+  int parallel_count = 0;  ///< Tasks share out the points of this many leading axes.
+  AxisSet vector_axes = 0;
+  int lanes = 1;
+  int unroll = 1;  ///< Vectors in each step of a vector loop.
+  /// Whether float32 sums are long enough to drift, and so move to float64 block by block.
+  bool blocked_sums = false;
+  int64_t local_bytes = 0;
+
+  int width() const { return lanes * unroll; }
+};
+
+/// Picks the first of the five schedules that accepts the kernel, and reshapes the kernel for it.
+Schedule schedule_kernel(Kernel& kernel, const Machine& machine, const Limits& limits);
+
+}  // namespace spotweld::cpu

@@ -1,0 +1,144 @@
+#include "spotweld/kernel/analysis.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "spotweld/support/table.h"
+
+namespace spotweld {
+
+std::vector<ExprId> live_exprs(const Kernel& kernel) {
+  Table<char> live(kernel.size());
+  const auto mark = [&](ExprId id) { live[id] = 1; };
+  const auto mark_axes = [&](AxisSet axes) {
+    for (; axes != 0; axes &= axes - 1) mark(kernel.axis(std::countr_zero(axes)).variable);
+  };
+  for (const Effect& effect : kernel.effects) {
+    effect.for_each_input(mark);
+    mark_axes(effect.axes);
+  }
+  std::vector<ExprId> ids;
+  for (ExprId id = kernel.size(); id-- > 0;) {
+    if (live[id] == 0) continue;
+    const ExprNode& node = kernel[id];
+    ids.push_back(id);
+    node.for_each_input(mark);
+    mark_axes(node.bound);
+    if (node.kind == ExprKind::Axis && kernel.axis(node.id).limit != kNoExpr) {
+      mark(kernel.axis(node.id).limit);
+    }
+  }
+  std::ranges::reverse(ids);
+  return ids;
+}
+
+std::vector<ExprId> live_exprs(const Kernel& kernel, ExprKind kind) {
+  std::vector<ExprId> ids = live_exprs(kernel);
+  std::erase_if(ids, [&](ExprId id) { return kernel[id].kind != kind; });
+  return ids;
+}
+
+AxisSet used_axes(const Kernel& kernel) {
+  AxisSet axes = 0;
+  for (const ExprId id : live_exprs(kernel, ExprKind::Axis)) axes |= axis_set(kernel[id].id);
+  return axes;
+}
+
+AxisSet row_axes(const Kernel& kernel) {
+  AxisSet rows = ~AxisSet{0};
+  for (const Effect& effect : kernel.effects) rows &= effect.axes;
+  for (const ExprId id : live_exprs(kernel, ExprKind::Reduce)) {
+    if (is_subset(kernel[id].axes, rows)) rows = kernel[id].axes;
+  }
+  return rows;
+}
+
+bool revisits_rows(const Kernel& kernel) {
+  const AxisSet rows = row_axes(kernel);
+  Table<char> waits(kernel.size());
+  for (const ExprId id : live_exprs(kernel)) {
+    const ExprNode& node = kernel[id];
+    node.for_each_input([&](ExprId input) { waits[id] = std::max(waits[id], waits[input]); });
+    if (waits[id] != 0 && !is_subset(node.axes, rows)) return true;
+    if (node.kind == ExprKind::Reduce && is_subset(node.axes, rows)) waits[id] = 1;
+  }
+  return std::ranges::any_of(kernel.effects, [&](const Effect& effect) {
+    return effect.axes != rows && waits[effect.value] != 0;
+  });
+}
+
+std::optional<int64_t> stride_along(const Kernel& kernel, const Index& index, AxisId axis) {
+  int64_t stride = 0;
+  for (const Index::Term& term : index.terms()) {
+    const ExprNode& atom = kernel[term.atom];
+    if (atom.kind == ExprKind::Axis) {
+      if (atom.id == axis) stride = term.coefficient;
+    } else if (has_axis(atom.axes, axis)) {
+      return std::nullopt;
+    }
+  }
+  return stride;
+}
+
+bool is_plain(const Kernel& kernel, AxisId axis) {
+  for (AxisId other = 0; other < kernel.axis_count(); ++other) {
+    const ExprId limit = kernel.axis(other).limit;
+    if (limit != kNoExpr && (other == axis || has_axis(kernel[limit].axes, axis))) return false;
+  }
+  return true;
+}
+
+std::vector<Access> accesses(const Kernel& kernel) {
+  std::vector<Access> all;
+  for (const ExprId id : live_exprs(kernel, ExprKind::Load)) {
+    all.push_back({kernel[id].index, kernel[id].dtype, kernel[id].axes, id});
+  }
+  for (const Effect& effect : kernel.effects) {
+    if (effect.kind != Effect::Kind::Store) continue;
+    all.push_back({effect.index, effect.dtype, kernel.axes_of(effect.index), kNoExpr});
+  }
+  return all;
+}
+
+std::vector<AxisId> memory_order(const Kernel& kernel) {
+  const std::vector<Access> all = accesses(kernel);
+  std::vector<AxisId> order = members(used_axes(kernel));
+  Table<double> distance(kernel.axis_count());
+  for (const AxisId axis : order) {
+    // A mean of log strides. An axis that moves nothing goes outermost.
+    double weights = 1e-3;
+    double total = 64 * weights;
+    for (const Access& access : all) {
+      const int64_t stride = stride_along(kernel, access.index, axis).value_or(0);
+      if (stride == 0) continue;
+      const double bytes = kernel.volume(access.axes) * byte_size(access.dtype);
+      const double weight = access.load == kNoExpr ? 1.5 * bytes : bytes;
+      total += weight * std::log2(static_cast<double>(std::abs(stride)));
+      weights += weight;
+    }
+    distance[axis] = total / weights;
+    if (const ExprId limit = kernel.axis(axis).limit; limit != kNoExpr) {
+      for (const AxisId outer : members(kernel[limit].axes)) {
+        distance[axis] = std::min(distance[axis], distance[outer]);
+      }
+    }
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](AxisId axis) { return distance[axis]; });
+  return order;
+}
+
+int cost_of(const ExprNode& node) {
+  switch (node.kind) {
+    case ExprKind::Constant:
+    case ExprKind::Parameter:
+    case ExprKind::Axis: return 0;
+    case ExprKind::Apply:
+    case ExprKind::Library:
+      // Rounding to 16 bits takes several integer operations.
+      return node.fn == Fn::Cast && is_half(node.dtype) ? 5 : info(node.fn).cost;
+    case ExprKind::Reduce: return 1;
+    default: return 2;
+  }
+}
+
+}  // namespace spotweld

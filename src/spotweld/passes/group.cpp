@@ -1,0 +1,35 @@
+#include "spotweld/passes/group.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace spotweld {
+
+Group::Group(const Dims& sizes) {
+  for (const int64_t size : sizes) start_.push_back(space.add_axis(size));
+  add_level(space.axes_of(start_));
+}
+
+bool Group::is_level(AxisSet axes) const {
+  return std::ranges::any_of(levels_,
+                             [&](AxisSet level) { return space.normalize(level) == axes; });
+}
+
+double Group::evaluations(AxisSet axes) const {
+  double fewest = std::numeric_limits<double>::infinity();
+  for (const AxisSet level : levels_) {
+    if (is_subset(axes, space.normalize(level))) fewest = std::min(fewest, space.volume(level));
+  }
+  return fewest;
+}
+
+bool Group::can_have_rows(AxisSet axes) const {
+  return rows_ ? space.normalize(*rows_) == axes : is_subset(axes, space.normalize(levels_[0]));
+}
+
+void Group::set_rows(AxisSet axes) {
+  rows_ = axes;
+  if (!is_level(axes)) add_level(axes);
+}
+
+}  // namespace spotweld

@@ -1,0 +1,74 @@
+#pragma once
+#include <optional>
+#include <vector>
+
+#include "spotweld/ir/graph.h"
+#include "spotweld/passes/index_space.h"
+
+namespace spotweld {
+
+/// Where the elements of a value lie in one of a plan's buffers.
+struct Placement {
+  BufferId buffer;
+  Dims strides;
+  int64_t offset = 0;
+};
+
+using UseId = int;
+constexpr UseId kNoUse = -1;
+
+/// A node, needed at one position in one group.
+struct Use {
+  NodeId node;
+  Position position;
+  /// Set if another kernel computes the node. Otherwise it is computed here, from `operands`.
+  std::optional<Placement> loaded_from = {};
+  /// One for each of the node's; kNoUse for a piece of a Concat that the position never reaches.
+  std::vector<UseId> operands = {};
+  AxisSet reduced_over = 0;
+  /// Whether it is read inside loops that it does not depend on.
+  bool is_broadcast = false;
+};
+
+/// Why a group computes a use: to store it, or, with no placement, for its check.
+struct Sink {
+  UseId use;
+  std::optional<Placement> placement;
+};
+
+/// The part of a graph that becomes one kernel. It grows backwards, from its sinks to its inputs.
+class Group {
+ public:
+  /// A group with one loop for each dimension of `sizes`.
+  explicit Group(const Dims& sizes);
+
+  /// The position that those loops give.
+  const Position& start() const { return start_; }
+
+  UseId add_use(NodeId node, Position position) { return uses.add({node, std::move(position)}); }
+
+  /// Whether some point in the loop nest has exactly these loops around it. A value that depends on
+  /// just these axes is computed there, once.
+  bool is_level(AxisSet axes) const;
+  void add_level(AxisSet axes) { levels_.push_back(axes); }
+  /// How often a value that depends on these axes is computed.
+  double evaluations(AxisSet axes) const;
+
+  /// Whether these axes are, or can still be made, the outermost loops.
+  bool can_have_rows(AxisSet axes) const;
+  void set_rows(AxisSet axes);
+  /// Whether these are all of the loops that the group began with.
+  bool is_domain(AxisSet axes) const { return space.normalize(levels_[0]) == axes; }
+
+  IndexSpace space;
+  Table<Use> uses;
+  std::vector<Sink> sinks;
+  int operations = 0;
+
+ private:
+  Position start_;
+  std::vector<AxisSet> levels_;
+  std::optional<AxisSet> rows_;
+};
+
+}  // namespace spotweld

@@ -1,0 +1,193 @@
+#include "spotweld/passes/lower.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "spotweld/ir/arithmetic.h"
+#include "spotweld/kernel/rewrite.h"
+
+namespace spotweld {
+namespace {
+
+Index address_of(const Placement& placement, const Position& position) {
+  Index address = placement.offset;
+  for (size_t d = 0; d < position.size(); ++d) address.add(position[d], placement.strides[d]);
+  return address;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const Group& group)
+      : graph_(graph),
+        group_(group),
+        space_(group.space),
+        values_(group.uses.count()),
+        axes_(space_.axis_count(), -1) {
+    for (AxisId axis = 0; axis < space_.axis_count(); ++axis) {
+      if (space_.normalize(axis_set(axis)) != axis_set(axis)) continue;
+      axes_[axis] = kernel_.add_axis(space_.atom(space_.atom_of(axis)).range.high + 1);
+    }
+  }
+
+  Kernel run(const Table<int>& failure_of) {
+    for (const Sink& sink : group_.sinks) {
+      const Use& use = group_.uses[sink.use];
+      const AxisSet axes = lower_axes(space_.axes_of(use.position));
+      const Expr value = value_of(sink.use);
+      if (sink.placement) {
+        kernel_.store(sink.placement->buffer, axes,
+                      lower(address_of(*sink.placement, use.position)), value);
+      } else {
+        const Expr ok = value_of(use.operands[1]);
+        kernel_.effects.push_back(
+            {Effect::Kind::Check, failure_of[use.node], axes, value.id(), {}, ok.id()});
+      }
+    }
+    widen_checks();
+    merge_axes(kernel_);
+    return compact(kernel_);
+  }
+
+ private:
+  /// A check on fewer axes than the stores must not pull its axes to the outside of the loop nest.
+  /// It can be repeated along the others instead, and is still tested where its axes are known.
+  void widen_checks() {
+    AxisSet stored = ~AxisSet{0};
+    for (const Effect& effect : kernel_.effects) {
+      if (effect.kind == Effect::Kind::Store) stored &= effect.axes;
+    }
+    for (Effect& effect : kernel_.effects) {
+      if (effect.kind == Effect::Kind::Check && stored != ~AxisSet{0}) effect.axes |= stored;
+    }
+  }
+
+  // The recursion is as deep as one group, whose size is bounded.
+  Expr value_of(UseId id) {
+    if (!values_[id]) {
+      const Use& use = group_.uses[id];
+      values_[id] = use.loaded_from
+                        ? load(use, *use.loaded_from)
+                        : std::visit([&](const auto& primitive) { return lower(primitive, use); },
+                                     graph_[use.node].primitive);
+    }
+    return *values_[id];
+  }
+
+  Expr lower(const prim::Input& input, const Use& use) {
+    return load(use, {input.argument, input.strides, input.offset});
+  }
+
+  Expr lower(const prim::Constant& constant, const Use& /*use*/) {
+    return kernel_.constant(constant.value);
+  }
+
+  Expr lower(const prim::Iota& /*iota*/, const Use& use) {
+    return kernel_.affine(lower(use.position[0]));
+  }
+
+  Expr lower(const prim::Map& map, const Use& use) {
+    std::vector<Expr> operands;
+    operands.reserve(use.operands.size());
+    for (const UseId operand : use.operands) operands.push_back(value_of(operand));
+    return Expr::apply(map.fn, graph_[use.node].dtype, operands);
+  }
+
+  Expr lower(const prim::Reduce& reduce, const Use& use) {
+    return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over));
+  }
+
+  Expr lower(const prim::Concat& concat, const Use& use) {
+    const auto dim = static_cast<size_t>(concat.dim);
+    std::vector<UseId> pieces = use.operands;
+    std::erase(pieces, kNoUse);
+    if (pieces.empty()) return kernel_.constant(Scalar(0).to(graph_[use.node].dtype));
+    // The first piece needs no test. In padding that is the fill, which the last piece repeats.
+    const Expr first = value_of(pieces[0]);
+    Expr value = first;
+    for (const UseId id : std::span(pieces).subspan(1)) {
+      const Use& piece = group_.uses[id];
+      if (graph_[piece.node].is<prim::Constant>() && value_of(id).id() == first.id() &&
+          graph_[group_.uses[pieces[0]].node].is<prim::Constant>()) {
+        continue;
+      }
+      value = select(is_inside(piece, dim), value_of(id), value);
+    }
+    return value;
+  }
+
+  /// View, Reshape, Gather and Check have done their work in their first operand's position.
+  template <typename PassesThrough>
+  Expr lower(const PassesThrough& /*primitive*/, const Use& use) {
+    return value_of(use.operands[0]);
+  }
+
+  Expr is_inside(const Use& use, size_t dim) {
+    const int64_t size = graph_[use.node].sizes[dim];
+    if (space_.range_of(use.position[dim]).within(size)) return kernel_.constant(true);
+    return kernel_.in_range(lower(use.position[dim]), size);
+  }
+
+  /// No load leaves its tensor: it is masked along each dimension where the position could.
+  Expr load(const Use& use, const Placement& placement) {
+    Expr inside = kernel_.constant(true);
+    for (size_t d = 0; d < use.position.size(); ++d) {
+      if (placement.strides[d] != 0) inside = inside & is_inside(use, d);
+    }
+    return kernel_.load(placement.buffer, graph_[use.node].dtype,
+                        lower(address_of(placement, use.position)), inside.id());
+  }
+
+  Index lower(const Index& index) {
+    return space_.normalize(index).substitute(
+        [&](int id) { return kernel_.index_of(lower(space_.atom(id)).id()); });
+  }
+
+  Expr lower(const IndexSpace::Atom& atom) {
+    using Kind = IndexSpace::Atom::Kind;
+    switch (atom.kind) {
+      case Kind::Axis: return {kernel_, kernel_.axis(axes_[std::countr_zero(atom.axes)]).variable};
+      case Kind::Loaded: return fast_min(fast_max(value_of(atom.use), 0), atom.range.high);
+      default: break;
+    }
+    // Narrow division is several times faster, and vectorises.
+    const bool narrow = space_.range_of(atom.operand).high < Scalar::highest(DType::I32).as_int();
+    const Expr operand =
+        cast(kernel_.affine(lower(atom.operand)), narrow ? DType::I32 : DType::I64);
+    const Expr quotient = operand / atom.divisor;
+    return cast(atom.kind == Kind::Quotient ? quotient : operand - quotient * atom.divisor,
+                DType::I64);
+  }
+
+  AxisSet lower_axes(AxisSet axes) const {
+    AxisSet lowered = 0;
+    for (const AxisId axis : members(space_.normalize(axes))) lowered |= axis_set(axes_[axis]);
+    return lowered;
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+  const IndexSpace& space_;
+  Kernel kernel_;
+  Table<std::optional<Expr>> values_;
+  Table<AxisId> axes_;
+};
+
+}  // namespace
+
+Kernel lower(const Graph& graph, const Group& group, const Table<int>& failure_of) {
+  return Lowering(graph, group).run(failure_of);
+}
+
+Kernel lower_copy(DType dtype, const Dims& sizes, const Placement& from, const Placement& to) {
+  Kernel kernel;
+  Position position;
+  for (const int64_t size : sizes)
+    position.push_back(size == 1 ? Index() : kernel.along(kernel.add_axis(size)));
+  const Index source = address_of(from, position);
+  kernel.store(to.buffer, kernel.axes_of(source), address_of(to, position),
+               kernel.load(from.buffer, dtype, source));
+  merge_axes(kernel);
+  return compact(kernel);
+}
+
+}  // namespace spotweld

@@ -1,0 +1,348 @@
+#include "spotweld/passes/partition.h"
+
+#include <algorithm>
+#include <limits>
+#include <queue>
+#include <utility>
+
+#include "spotweld/passes/operand_positions.h"
+#include "spotweld/passes/siblings.h"
+#include "spotweld/passes/traits.h"
+
+namespace spotweld {
+namespace {
+
+// Storing an element and loading it again, and launching a kernel, in additions.
+constexpr double kRoundTripCost = 24;
+constexpr double kLaunchCost = 4096;
+// These bound a kernel's size, and so the time to compile it.
+constexpr size_t kMostCopies = 16;
+constexpr size_t kMostSinks = 16;
+constexpr int kMostOperations = 500;
+constexpr int kMostAxes = 40;
+// A Concat inside a kernel computes every piece for every element.
+constexpr size_t kMostPieces = 4;
+
+using GroupId = int;
+
+struct UseRef {
+  GroupId group;
+  UseId use;
+};
+
+/// A group, and the position at which it would compute a node.
+struct Site {
+  GroupId group;
+  Position position;
+};
+
+/// What is asked of a node by the nodes already placed.
+struct Demand {
+  std::vector<UseRef> uses;
+  std::vector<Placement> placements;
+  /// The groups that load it as part of a Concat.
+  std::vector<GroupId> readers;
+  int unplaced_users = 0;
+};
+
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, Table<Buffer>& buffers, const Limits& limits,
+              const Options& options)
+      : graph_(graph),
+        buffers_(buffers),
+        limits_(limits),
+        options_(options),
+        traits_(find_traits(graph, limits)),
+        demands_(graph.size()) {}
+
+  std::vector<Group> run(const std::vector<Root>& roots) {
+    for (const Root& root : roots) demands_[root.node].placements.push_back(root.placement);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId operand : graph_[id].operands) ++demands_[operand].unplaced_users;
+    }
+    // Groups grow as far as they can before another begins, and large ones begin first: then the
+    // small results that come with them, like a norm's statistics, find a group to join.
+    std::priority_queue<std::pair<int64_t, NodeId>> ready;
+    const auto offer = [&](NodeId id) {
+      if (demands_[id].unplaced_users > 0) return;
+      const bool is_used = !demands_[id].uses.empty();
+      ready.emplace(is_used ? std::numeric_limits<int64_t>::max() : graph_[id].count(), id);
+    };
+    for (NodeId id = 0; id < graph_.size(); ++id) offer(id);
+    while (!ready.empty()) {
+      const NodeId id = ready.top().second;
+      ready.pop();
+      place(id);
+      for (const NodeId operand : graph_[id].operands) {
+        --demands_[operand].unplaced_users;
+        offer(operand);
+      }
+    }
+    return in_running_order();
+  }
+
+ private:
+  void place(NodeId id) {
+    const Node& node = graph_[id];
+    Demand& demand = demands_[id];
+    if (node.is<prim::Check>()) return place_check(id);
+    if (demand.placements.empty()) {
+      if (is_best_inlined(id)) return compute_in_users(id);
+      demand.placements.push_back(
+          add_temporary(buffers_, node.dtype, node.sizes, traits_[id].strides));
+    }
+    if (is_stored_by_piece(node)) return store_pieces(id);
+
+    const UseRef stored = add_sinks(id, find_site(id));
+    // A leaf is cheaper to read where it was than where it is copied to.
+    for (const UseRef use : demand.uses) {
+      if (use.group == stored.group || node.operands.empty()) {
+        compute(use);
+      } else {
+        load(use, demand.placements[0]);
+        demand.readers.push_back(use.group);
+      }
+    }
+    for (const GroupId reader : demand.readers) successors_[stored.group].push_back(reader);
+  }
+
+  /// A check is passed through wherever it is used, and tested in one place that sees all of it.
+  void place_check(NodeId id) {
+    const UseRef tested = add_sinks(id, find_site(id));
+    groups_[tested.group].sinks.push_back({tested.use, std::nullopt});
+    for (const GroupId reader : demands_[id].readers) successors_[tested.group].push_back(reader);
+    compute_in_users(id);
+  }
+
+  bool is_best_inlined(NodeId id) const {
+    const Node& node = graph_[id];
+    const std::vector<UseRef>& uses = demands_[id].uses;
+    if (uses.empty() || node.operands.empty() || node.is<prim::View>()) return true;
+    if (uses.size() > kMostCopies ||
+        (node.is<prim::Concat>() && node.operands.size() > kMostPieces)) {
+      return false;
+    }
+    const auto count = static_cast<double>(node.count());
+    double evaluations = 0;
+    for (const UseRef use : uses) {
+      const Group& group = groups_[use.group];
+      const AxisSet axes = axes_of(use);
+      if (group.operations > kMostOperations || group.space.axis_count() > kMostAxes) return false;
+      if (traits_[id].reduced != Reduced::No && !has_level_for(id, group, axes)) return false;
+      const bool runs_once =
+          traits_[id].reduced != Reduced::No || node.count() <= limits_.table_elements;
+      evaluations += runs_once ? group.space.volume(axes) : group.evaluations(axes);
+    }
+    // Each piece of a Concat is asked for everywhere, but masked loads cost little.
+    if (node.is<prim::Reshape>() || node.is<prim::Concat>()) return true;
+    return (evaluations - count) * traits_[id].cost <= count * kRoundTripCost + kLaunchCost;
+  }
+
+  /// Whether the group has, or can make, a place where a value on these axes is computed once.
+  bool has_level_for(NodeId id, const Group& group, AxisSet axes) const {
+    switch (traits_[id].reduced) {
+      case Reduced::No: return group.is_level(axes);
+      case Reduced::ByRow: return group.is_level(axes) || group.can_have_rows(axes);
+      case Reduced::InChunks: break;
+    }
+    return group.is_domain(axes) && group.can_have_rows(axes) && !is_read_in_a_pass(id, group);
+  }
+
+  /// Whether a value reaches a use in this group through a broadcast.
+  bool is_read_in_a_pass(NodeId id, const Group& group) const {
+    return std::ranges::any_of(demands_[id].uses, [&](UseRef use) {
+      return &groups_[use.group] == &group && group.uses[use.use].is_broadcast;
+    });
+  }
+
+  /// The group that can store a node at least cost: one that needs it, else one that reads what it
+  /// reads, else a new one.
+  Site find_site(NodeId id) {
+    const Node& node = graph_[id];
+    for (const UseRef use : demands_[id].uses) {
+      Site site{use.group, groups_[use.group].uses[use.use].position};
+      if (can_store(id, site)) return site;
+    }
+    if (options_.fuse_siblings) {
+      for (const Ancestor& ancestor : aligned_ancestors(graph_, id)) {
+        for (const UseRef use : demands_[ancestor.node].uses) {
+          const Position& there = groups_[use.group].uses[use.use].position;
+          Site site{use.group, {}};
+          for (const int dim : ancestor.dims) {
+            site.position.push_back(dim < 0 ? Index() : there[static_cast<size_t>(dim)]);
+          }
+          if (can_store(id, site)) return site;
+        }
+      }
+    }
+    successors_.add({});
+    const GroupId group = groups_.add(Group(node.sizes));
+    return {group, groups_[group].start()};
+  }
+
+  bool can_store(NodeId id, const Site& site) const {
+    const Group& group = groups_[site.group];
+    if (group.sinks.size() >= kMostSinks || group.operations > kMostOperations / 2 ||
+        group.space.axis_count() > kMostAxes / 2 ||
+        !group.space.visits_once(site.position, graph_[id].sizes)) {
+      return false;
+    }
+    const AxisSet axes = group.space.axes_of(site.position);
+    const bool only_checks = demands_[id].placements.empty();
+    if (!has_level_for(id, group, axes) && !(only_checks && traits_[id].reduced == Reduced::No))
+      return false;
+
+    std::vector<GroupId> readers = demands_[id].readers;
+    for (const UseRef use : only_checks ? std::vector<UseRef>() : demands_[id].uses) {
+      if (use.group != site.group) {
+        readers.push_back(use.group);
+      } else if (!group.space.same(group.uses[use.use].position, site.position)) {
+        return false;  // It would have to be computed twice.
+      }
+    }
+    return !reaches(std::move(readers), site.group);
+  }
+
+  bool reaches(std::vector<GroupId> from, GroupId goal) const {
+    Table<char> seen(groups_.count());
+    while (!from.empty()) {
+      const GroupId group = from.back();
+      from.pop_back();
+      if (group == goal) return true;
+      if (std::exchange(seen[group], 1) != 0) continue;
+      from.insert(from.end(), successors_[group].begin(), successors_[group].end());
+    }
+    return false;
+  }
+
+  UseRef add_sinks(NodeId id, const Site& site) {
+    const UseId use = request(site.group, id, site.position, false);
+    for (const Placement& placement : demands_[id].placements) {
+      groups_[site.group].sinks.push_back({use, placement});
+    }
+    return {site.group, use};
+  }
+
+  /// Padding is better written in one sweep, with masks.
+  bool is_stored_by_piece(const Node& node) const {
+    return node.is<prim::Concat>() && (node.operands.size() > kMostPieces ||
+                                       std::ranges::none_of(node.operands, [&](NodeId id) {
+                                         return graph_[id].is<prim::Constant>();
+                                       }));
+  }
+
+  void store_pieces(NodeId id) {
+    const Node& node = graph_[id];
+    Demand& whole = demands_[id];
+    for (const UseRef use : whole.uses) {
+      load(use, whole.placements[0]);
+      whole.readers.push_back(use.group);
+    }
+    const auto dim = static_cast<size_t>(node.as<prim::Concat>()->dim);
+    for (const NodeId piece : node.operands) {
+      Demand& part = demands_[piece];
+      part.readers.insert(part.readers.end(), whole.readers.begin(), whole.readers.end());
+      for (Placement& placement : whole.placements) {
+        part.placements.push_back(placement);
+        placement.offset += graph_[piece].sizes[dim] * placement.strides[dim];
+      }
+    }
+  }
+
+  void compute_in_users(NodeId id) {
+    for (const UseRef use : demands_[id].uses) compute(use);
+  }
+
+  void compute(UseRef use) {
+    Group& group = groups_[use.group];
+    const NodeId id = group.uses[use.use].node;
+    const AxisSet axes = axes_of(use);
+    const Reduced reduced = traits_[id].reduced;
+    const bool needs_rows =
+        reduced == Reduced::InChunks || (reduced == Reduced::ByRow && !group.is_level(axes));
+    if (needs_rows && group.can_have_rows(axes)) group.set_rows(axes);
+    const bool is_broadcast = group.uses[use.use].is_broadcast && !graph_[id].is<prim::Reduce>();
+    request_operands(graph_, group, use.use, [&](NodeId operand, Position position) {
+      const bool grows = graph_[operand].count() < graph_[id].count();
+      return request(use.group, operand, std::move(position), is_broadcast || grows);
+    });
+  }
+
+  void load(UseRef use, const Placement& placement) {
+    groups_[use.group].uses[use.use].loaded_from = placement;
+  }
+
+  UseId request(GroupId in, NodeId id, Position position, bool is_broadcast) {
+    Group& group = groups_[in];
+    std::vector<UseRef>& uses = demands_[id].uses;
+    const auto known = std::ranges::find_if(uses, [&](UseRef use) {
+      return use.group == in && group.space.same(group.uses[use.use].position, position);
+    });
+    const UseId use =
+        known != uses.end()
+            ? known->use
+            : uses.emplace_back(UseRef{in, group.add_use(id, std::move(position))}).use;
+    group.uses[use].is_broadcast |= is_broadcast;
+    return use;
+  }
+
+  AxisSet axes_of(UseRef use) const {
+    const Group& group = groups_[use.group];
+    return group.space.axes_of(group.uses[use.use].position);
+  }
+
+  /// Producers first. Groups that overwrite an argument wait, since others may still read it.
+  std::vector<Group> in_running_order() {
+    Table<int> waiting_for(groups_.count());
+    for (const std::vector<GroupId>& readers : successors_) {
+      for (const GroupId reader : readers) ++waiting_for[reader];
+    }
+    std::priority_queue<std::pair<bool, GroupId>> ready;
+    const auto offer = [&](GroupId id) {
+      if (waiting_for[id] > 0) return;
+      const bool is_pure = std::ranges::none_of(groups_[id].sinks, [&](const Sink& sink) {
+        return sink.placement && buffers_[sink.placement->buffer].kind == Buffer::Kind::Rewritten;
+      });
+      ready.emplace(is_pure, id);
+    };
+    for (GroupId id = 0; id < groups_.count(); ++id) offer(id);
+    std::vector<Group> ordered;
+    while (!ready.empty()) {
+      const GroupId id = ready.top().second;
+      ready.pop();
+      ordered.push_back(std::move(groups_[id]));
+      for (const GroupId reader : successors_[id]) {
+        --waiting_for[reader];
+        offer(reader);
+      }
+    }
+    ensure(ordered.size() == groups_.size(), "kernels do not depend on one another in a cycle");
+    return ordered;
+  }
+
+  const Graph& graph_;
+  Table<Buffer>& buffers_;
+  const Limits& limits_;
+  const Options& options_;
+  Table<Traits> traits_;
+  Table<Demand> demands_;
+  Table<Group> groups_;
+  Table<std::vector<GroupId>> successors_;  // The groups that load what each one stores.
+};
+
+}  // namespace
+
+Placement add_temporary(Table<Buffer>& buffers, DType dtype, const Dims& sizes, Dims like) {
+  std::ranges::replace(like, 0, std::numeric_limits<int64_t>::max());
+  const int64_t bytes = element_count(sizes) * byte_size(dtype);
+  return {buffers.add({.kind = Buffer::Kind::Temporary, .bytes = bytes}),
+          dense_strides_like(sizes, like)};
+}
+
+std::vector<Group> partition(const Graph& graph, const std::vector<Root>& roots,
+                             Table<Buffer>& buffers, const Limits& limits, const Options& options) {
+  return Partitioner(graph, buffers, limits, options).run(roots);
+}
+
+}  // namespace spotweld

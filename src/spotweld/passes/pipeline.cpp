@@ -1,0 +1,90 @@
+#include "spotweld/passes/pipeline.h"
+
+#include <set>
+
+#include "spotweld/passes/in_place.h"
+#include "spotweld/passes/lower.h"
+#include "spotweld/passes/simplify.h"
+#include "spotweld/passes/split_reductions.h"
+
+namespace spotweld {
+namespace {
+
+std::vector<std::string> names_of(const Graph& graph, const std::set<int>& origins) {
+  std::vector<std::string> names;
+  for (const int origin : origins) {
+    if (origin >= 0) names.push_back(graph.origins()[static_cast<size_t>(origin)]);
+  }
+  return names;
+}
+
+std::vector<std::string> ops_of(const Graph& graph, const Group& group) {
+  std::set<int> origins;
+  for (const Use& use : group.uses) {
+    // Leaves are shared between ops, and belong to whichever came first.
+    const Node& node = graph[use.node];
+    if (!use.loaded_from && !node.operands.empty()) origins.insert(node.origin);
+  }
+  for (const Sink& sink : group.sinks) origins.insert(graph[group.uses[sink.use].node].origin);
+  return names_of(graph, origins);
+}
+
+/// Buffer `argument_count + n` is result n. A `delayed` one is stored in a temporary, and copied to
+/// its argument after everything else.
+KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
+                         const Limits& limits, const Options& options) {
+  KernelSequence plan;
+  for (int argument = 0; argument < graph.argument_count(); ++argument) {
+    plan.buffers.add({Buffer::Kind::Argument, argument});
+  }
+  int outputs = 0;
+  std::vector<Root> roots;
+  for (const Result& result : graph.results()) {
+    const BufferId buffer = plan.buffers.add(
+        result.argument == Result::kFresh ? Buffer{Buffer::Kind::Output, outputs++}
+                                          : Buffer{Buffer::Kind::Rewritten, result.argument});
+    if (graph[result.node].count() > 0)
+      roots.push_back({result.node, {buffer, result.strides, result.offset}});
+  }
+  std::vector<PlannedKernel> copies;
+  for (Root& root : roots) {
+    if (!delayed.contains(root.placement.buffer)) continue;
+    const Node& node = graph[root.node];
+    const Placement held =
+        add_temporary(plan.buffers, node.dtype, node.sizes, root.placement.strides);
+    copies.push_back({lower_copy(node.dtype, node.sizes, held, root.placement), {"copy_"}});
+    root.placement = held;
+  }
+
+  Table<int> failure_of(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* check = graph[id].as<prim::Check>();
+    if (check == nullptr) continue;
+    failure_of[id] = static_cast<int>(plan.checks.size());
+    plan.checks.push_back({*check, graph[id].dtype});
+  }
+
+  for (const Group& group : partition(graph, roots, plan.buffers, limits, options)) {
+    const std::vector<std::string> ops = ops_of(graph, group);
+    for (Kernel& kernel : split_reductions(lower(graph, group, failure_of), plan.buffers, limits)) {
+      plan.kernels.push_back({std::move(kernel), ops});
+    }
+  }
+  std::ranges::move(copies, std::back_inserter(plan.kernels));
+  return plan;
+}
+
+}  // namespace
+
+KernelSequence plan_kernels(const Graph& graph, const Limits& limits, const Options& options) {
+  const Graph simple = simplify(graph);
+  std::set<BufferId> delayed = overlapping_writes(simple);
+  while (true) {
+    KernelSequence plan = plan_once(simple, delayed, limits, options);
+    const size_t before = delayed.size();
+    delayed.merge(mark_overwrites(plan));
+    if (delayed.size() == before) return plan;
+  }
+}
+
+}  // namespace spotweld

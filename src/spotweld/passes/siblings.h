@@ -1,0 +1,19 @@
+#pragma once
+#include <vector>
+
+#include "spotweld/ir/graph.h"
+
+namespace spotweld {
+
+/// A node that a root reads, with each of the root's dimensions running along one of its own.
+struct Ancestor {
+  NodeId node;
+  /// For each dimension of the root, the node's; -1 where the root has size 1.
+  std::vector<int> dims;
+};
+
+/// The nearest such nodes, nearest first. A group that visits one of them shows at which positions
+/// it could compute the root too, and save a read.
+std::vector<Ancestor> aligned_ancestors(const Graph& graph, NodeId root);
+
+}  // namespace spotweld

@@ -1,0 +1,84 @@
+#include "spotweld/passes/traits.h"
+
+#include <algorithm>
+
+namespace spotweld {
+namespace {
+
+constexpr int kLoadCost = 3;
+constexpr int64_t kCostCap = 1000;
+// Reductions this short are unrolled, and then are no different from pointwise work.
+constexpr int64_t kShortReduction = 4;
+
+int64_t distinct_elements(const Dims& sizes, const Dims& strides) {
+  int64_t count = 1;
+  for (size_t d = 0; d < sizes.size(); ++d) count *= strides[d] != 0 ? sizes[d] : 1;
+  return count;
+}
+
+Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& traits) {
+  if (const auto* input = node.as<prim::Input>()) return input->strides;
+  Dims strides(node.rank());
+  if (const auto* view = node.as<prim::View>()) {
+    const Dims& source = traits[node.operands[0]].strides;
+    for (size_t d = 0; d < source.size(); ++d) {
+      for (size_t k = 0; k < node.rank(); ++k)
+        strides[k] += source[d] * std::abs(view->steps[d][k]);
+    }
+    return strides;
+  }
+  if (node.is<prim::Iota>() || node.is<prim::Reshape>() || node.is<prim::Gather>()) {
+    return contiguous_strides(node.sizes);
+  }
+  int64_t most = 0;
+  for (const NodeId operand : node.operands) {
+    const int64_t count = distinct_elements(graph[operand].sizes, traits[operand].strides);
+    if (count > most) strides = traits[operand].strides;
+    most = std::max(most, count);
+  }
+  return strides;
+}
+
+Reduced classify(const Node& node, const Node& operand, const Dims& strides, const Limits& limits) {
+  const int64_t length = operand.count() / node.count();
+  if (length <= kShortReduction) return Reduced::No;
+  std::optional<size_t> innermost;
+  for (size_t d = 0; d < operand.rank(); ++d) {
+    if (operand.sizes[d] == 1 || strides[d] == 0) continue;
+    if (!innermost || strides[d] <= strides[*innermost]) innermost = d;
+  }
+  const bool along_columns = innermost && !contains(node.as<prim::Reduce>()->dims, *innermost);
+  const bool too_long = along_columns
+                            ? length > limits.tallest_column
+                            : node.count() < limits.enough_rows && length > limits.longest_row;
+  return too_long ? Reduced::InChunks : Reduced::ByRow;
+}
+
+}  // namespace
+
+Table<Traits> find_traits(const Graph& graph, const Limits& limits) {
+  Table<Traits> all(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    Traits& traits = all[id];
+    traits.strides = strides_of(graph, node, all);
+    int64_t cost = node.is<prim::Input>() ? kLoadCost : 0;
+    for (const NodeId operand : node.operands) {
+      const bool is_broadcast = graph[operand].count() < node.count() && !node.is<prim::Concat>();
+      cost += is_broadcast ? std::min(all[operand].cost, 1) : all[operand].cost;
+      if (graph[operand].count() == node.count()) {
+        traits.reduced = std::max(traits.reduced, all[operand].reduced);
+      }
+    }
+    if (const auto* map = node.as<prim::Map>()) cost += info(map->fn).cost;
+    if (node.is<prim::Reduce>()) {
+      const Node& operand = graph[node.operands[0]];
+      cost = (cost + 1) * std::min(operand.count() / node.count(), kCostCap);
+      traits.reduced = classify(node, operand, traits.strides, limits);
+    }
+    traits.cost = static_cast<int>(std::min(cost, kCostCap));
+  }
+  return all;
+}
+
+}  // namespace spotweld

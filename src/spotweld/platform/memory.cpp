@@ -1,0 +1,81 @@
+#include "spotweld/platform/memory.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include "spotweld/support/error.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace spotweld {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+constexpr int64_t kMostKeptBytes = int64_t{32} << 20;
+
+struct Block {
+  std::byte* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// Blocks are taken and returned in nested order: a run's temporaries, then a kernel's local
+/// memory.
+struct KeptBlocks {
+  std::array<Block, 2> blocks;
+  size_t taken = 0;
+
+  KeptBlocks() = default;
+  KeptBlocks(const KeptBlocks&) = delete;
+  KeptBlocks& operator=(const KeptBlocks&) = delete;
+  ~KeptBlocks() {
+    for (const Block& block : blocks) operator delete(block.data, kAlignment);
+  }
+};
+
+thread_local KeptBlocks kept;
+
+}  // namespace
+
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef __linux__
+  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (address + static_cast<uintptr_t>(bytes)) / kHugePage * kHugePage;
+  // It is only advice, so a refusal changes nothing.
+  if (begin < end)
+    madvise(static_cast<std::byte*>(data) + (begin - address), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+Scratch::Scratch(int64_t bytes) {
+  if (bytes == 0) return;
+  Block block =
+      kept.taken < kept.blocks.size() ? std::exchange(kept.blocks.at(kept.taken), {}) : Block();
+  if (block.bytes < bytes) {
+    operator delete(block.data, kAlignment);
+    block = {
+        static_cast<std::byte*>(operator new(static_cast<size_t>(bytes), kAlignment, std::nothrow)),
+        bytes};
+    if (block.data == nullptr)
+      fail(ErrorKind::Runtime, "cannot allocate {} bytes of scratch memory", bytes);
+    prefer_huge_pages(block.data, bytes);
+  }
+  data_ = block.data;
+  bytes_ = block.bytes;
+  ++kept.taken;
+}
+
+Scratch::~Scratch() {
+  if (data_ == nullptr) return;
+  if (--kept.taken < kept.blocks.size() && bytes_ <= kMostKeptBytes) {
+    kept.blocks[kept.taken] = {data_, bytes_};
+  } else {
+    operator delete(data_, kAlignment);
+  }
+}
+
+}  // namespace spotweld

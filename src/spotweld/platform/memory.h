@@ -1,0 +1,27 @@
+#pragma once
+#include <cstddef>
+#include <cstdint>
+
+namespace spotweld {
+
+/// Says that fresh memory is about to be written in full. Huge pages then cost one fault where
+/// small ones would cost 512. Does nothing to small blocks, or where the system has no such advice.
+void prefer_huge_pages(void* data, int64_t bytes);
+
+/// Uninitialised, cache-line-aligned memory for one call. Each thread keeps what it released for
+/// its next call, up to a cap, so that a steady workload neither allocates nor faults.
+class Scratch {
+ public:
+  explicit Scratch(int64_t bytes);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::byte* data_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace spotweld

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(spotweld_tests ${sources})
+target_include_directories(spotweld_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(spotweld_tests PRIVATE spotweld spotweld_frontend GTest::gmock GTest::gtest_main)
+if(NOT MSVC)
+  # Test bodies are large and run once.
+  target_compile_options(spotweld_tests PRIVATE -O0)
+endif()
+
+# Two halves, so that they can run side by side.
+foreach(shard 0 1)
+  add_test(NAME core_${shard} COMMAND spotweld_tests --gtest_brief=1)
+  set_tests_properties(core_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+endforeach()

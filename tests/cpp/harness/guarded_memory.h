@@ -1,0 +1,35 @@
+#pragma once
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "spotweld/support/layout.h"
+
+namespace spotweld::test {
+
+/// Bytes between two unmapped pages, and flush against one of them: an access past that end faults.
+class GuardedMemory {
+ public:
+  GuardedMemory(int64_t bytes, bool flush_at_end) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    const auto usable = static_cast<size_t>(round_up(bytes, page));
+    const size_t total = usable + 2 * static_cast<size_t>(page);
+    void* mapping = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    owner_ = {mapping, [total](void* address) { munmap(address, total); }};
+    const std::span<std::byte> all(static_cast<std::byte*>(mapping) + page, usable);
+    mprotect(all.data(), usable, PROT_READ | PROT_WRITE);
+    bytes_ =
+        flush_at_end ? all.last(static_cast<size_t>(bytes)) : all.first(static_cast<size_t>(bytes));
+  }
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<void> owner_;
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace spotweld::test

@@ -1,0 +1,171 @@
+#include "harness/harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <random>
+
+#include "harness/guarded_memory.h"
+#include "spotweld/cpu/target.h"
+#include "spotweld/interpreter/interpreter.h"
+#include "spotweld/ir/printer.h"
+#include "spotweld/platform/thread_pool.h"
+
+namespace spotweld::test {
+namespace {
+
+struct Extent {
+  DType dtype = kF32;
+  int64_t elements = 0;
+};
+
+/// The arguments, then the outputs.
+std::vector<Extent> extents_of(const Graph& graph) {
+  std::vector<Extent> extents(static_cast<size_t>(graph.argument_count()));
+  const auto cover = [&](int buffer, const Node& node, const Dims& strides, int64_t offset) {
+    Extent& extent = extents[static_cast<size_t>(buffer)];
+    extent = {node.dtype, std::max(extent.elements, offset + span_of(node.sizes, strides))};
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (const auto* input = graph[id].as<prim::Input>())
+      cover(input->argument, graph[id], input->strides, input->offset);
+  }
+  for (const Result& result : graph.results()) {
+    if (result.argument == Result::kFresh) extents.emplace_back();
+    const int buffer =
+        result.argument == Result::kFresh ? static_cast<int>(extents.size()) - 1 : result.argument;
+    cover(buffer, graph[result.node], result.strides, result.offset);
+  }
+  return extents;
+}
+
+/// Every buffer after a run, or its error.
+struct Outcome {
+  std::vector<std::vector<Scalar>> buffers;
+  std::string error;
+};
+
+Outcome run(const Graph& graph, bool flush_at_end,
+            const std::function<void(const Memory&)>& execute) {
+  std::minstd_rand random(1);
+  const std::vector<Extent> extents = extents_of(graph);
+  std::vector<GuardedMemory> memory;
+  std::vector<void*> addresses;
+  for (const auto [dtype, elements] : extents) {
+    std::byte* data = memory.emplace_back(elements * byte_size(dtype), flush_at_end).bytes().data();
+    addresses.push_back(data);
+    for (int64_t i = 0; i < elements; ++i) {
+      const int whole = static_cast<int>(random() % 17) - 8;
+      const Scalar value = is_float(dtype)        ? Scalar(whole / 4.0)
+                           : dtype == DType::Bool ? Scalar(whole > 0)
+                                                  : Scalar(whole);
+      value.to(dtype).store(data + i * byte_size(dtype));
+    }
+  }
+  Outcome outcome;
+  const auto arguments = static_cast<size_t>(graph.argument_count());
+  try {
+    execute({std::span(addresses).first(arguments), std::span(addresses).subspan(arguments)});
+  } catch (const Error& error) {
+    outcome.error = error.what();
+  }
+  for (size_t i = 0; i < (outcome.error.empty() ? extents.size() : arguments); ++i) {
+    const auto [dtype, elements] = extents[i];
+    std::vector<Scalar>& values = outcome.buffers.emplace_back();
+    for (int64_t at = 0; at < elements; ++at)
+      values.push_back(Scalar::load(dtype, memory[i].bytes().data() + at * byte_size(dtype)));
+  }
+  return outcome;
+}
+
+/// Empty if there is none. The tolerance is relative to the buffer's largest finite value.
+std::string difference(const Outcome& got, const Outcome& want, double tolerance) {
+  if (got.error.empty() != want.error.empty())
+    return fmt::format("error '{}', not '{}'", got.error, want.error);
+  for (size_t buffer = 0; buffer < want.buffers.size(); ++buffer) {
+    double largest = 0;
+    for (const Scalar value : want.buffers[buffer]) {
+      if (std::isfinite(value.as_double()))
+        largest = std::max(largest, std::abs(value.as_double()));
+    }
+    for (size_t at = 0; at < want.buffers[buffer].size(); ++at) {
+      const Scalar a = got.buffers[buffer][at];
+      const Scalar b = want.buffers[buffer][at];
+      const bool is_close =
+          tolerance > 0 && std::abs(a.as_double() - b.as_double()) <= tolerance * largest;
+      if (a == b || (is_float(a.dtype()) && is_close) ||
+          (std::isnan(a.as_double()) && std::isnan(b.as_double())))
+        continue;
+      return fmt::format("buffer {} has {} at {}, not {}", buffer, to_string(a), at, to_string(b));
+    }
+  }
+  return "";
+}
+
+testing::AssertionResult matches(const Graph& graph, std::span<Target* const> on,
+                                 double tolerance) {
+  static ThreadPool one(1);
+  static ThreadPool several(7);
+  const Outcome want = run(graph, true, [&](const Memory& memory) { interpret(graph, memory); });
+  for (Target* target : on) {
+    const Executable program(graph, *target);
+    const Outcome alone = run(graph, true, [&](const Memory& memory) { program.run(memory, one); });
+    const Outcome shared =
+        run(graph, false, [&](const Memory& memory) { program.run(memory, several); });
+    std::string fault = difference(alone, want, tolerance);
+    if (fault.empty()) fault = difference(shared, alone, 0);
+    if (fault.empty()) continue;
+    testing::AssertionResult failure = testing::AssertionFailure() << fault << "\n"
+                                                                   << to_string(graph);
+    for (const KernelReport& kernel : program.report())
+      failure << "\n" << kernel.schedule << ":\n" << kernel.ir;
+    return failure;
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace
+
+const std::vector<Target*>& targets() {
+  static const std::vector<Target*> all = [] {
+    std::vector<Target*> found{&cpu_target()};
+    const int widest = cpu::host_machine().vector_bytes;
+    if (widest > 32) found.push_back(make_cpu_target({"haswell", "+avx2"}).release());
+    if (widest > 16) found.push_back(make_cpu_target({"ivybridge", ""}).release());
+    return found;
+  }();
+  return all;
+}
+
+testing::AssertionResult matches_interpreter(const Graph& graph, Target& target, double tolerance) {
+  return matches(graph, std::array{&target}, tolerance);
+}
+
+testing::AssertionResult matches_interpreter(const Graph& graph, double tolerance) {
+  return matches(graph, targets(), tolerance);
+}
+
+Names schedules(const Graph& graph, const Options& options) {
+  Names names;
+  for (const KernelReport& kernel : Executable(graph, cpu_target(), options).report())
+    names.push_back(kernel.schedule);
+  return names;
+}
+
+Value mean(Value x, DimSet dims) {
+  const Value total = sum(x, dims);
+  const int64_t length = x.count() / total.count();
+  return total / length;
+}
+
+Value softmax(Value x, DimSet dims) {
+  const Value power = exp(x - reduce(Fn::FastMax, x, dims));
+  return power * (1 / sum(power, dims));
+}
+
+Value normalize(Value x, DimSet dims) {
+  const Value centred = x - mean(x, dims);
+  return centred * (1 / sqrt(mean(centred * centred, dims) + 1e-5));
+}
+
+}  // namespace spotweld::test

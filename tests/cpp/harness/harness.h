@@ -1,0 +1,35 @@
+// Runs a graph's kernels beside the interpreter.
+#pragma once
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "spotweld/ir/builder.h"
+#include "spotweld/runtime/executable.h"
+
+namespace spotweld::test {
+
+constexpr DType kF32 = DType::F32;
+
+/// This processor, then each narrower vector width that it can also run.
+const std::vector<Target*>& targets();
+
+/// Whether the kernels give the interpreter's outputs, writes and errors, with the same bits on one
+/// thread and on several. Every buffer touches an unmapped page, first at its end and then at its
+/// start. Inputs are small multiples of a quarter, so that most arithmetic is exact.
+testing::AssertionResult matches_interpreter(const Graph& graph, Target& target,
+                                             double tolerance = 1e-5);
+/// On all of targets().
+testing::AssertionResult matches_interpreter(const Graph& graph, double tolerance = 1e-5);
+
+using Names = std::vector<std::string>;
+/// The schedule of each kernel, on this processor.
+Names schedules(const Graph& graph, const Options& options = {});
+
+/// The usual composites, as the op table writes them.
+Value mean(Value x, DimSet dims);
+Value softmax(Value x, DimSet dims);
+Value normalize(Value x, DimSet dims);
+
+}  // namespace spotweld::test

@@ -1,0 +1,182 @@
+// Seeded random graphs, against the interpreter. SPOTWELD_SEEDS=first:last picks others.
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <random>
+
+#include "harness/harness.h"
+
+namespace spotweld::test {
+namespace {
+
+/// Builds with wrapping integers, so that every order of evaluation gives the same bits.
+class RandomGraph {
+ public:
+  explicit RandomGraph(unsigned seed)
+      : random_(seed), dtype_(pick({DType::I32, DType::I32, DType::I16, DType::I64})) {
+    most_elements_ = below(8) == 0 ? 300'000 : 6000;
+    Dims sizes{1};
+    for (int64_t rank = below(4); rank >= 0; --rank) {
+      sizes.push_back(pick<int64_t>({1, 2, 3, 4, 6, 12, 17, 32, 70, 260, 1100}));
+      if (element_count(sizes) > most_elements_) sizes.pop_back();
+    }
+    if (below(2) == 0) sizes.erase(sizes.begin());
+    values_.push_back(new_input(sizes));
+    for (int64_t steps = 2 + below(10); steps > 0; --steps) values_.push_back(step(recent()));
+    for (int64_t outputs = below(3); outputs >= 0; --outputs) {
+      const Value result = outputs == 0 ? values_.back() : any_value();
+      graph_.output(result, random_strides(result.sizes(), false));
+    }
+    for (const Value input : inputs_) {
+      const Value value = any_value();
+      if (value.sizes() != input.sizes() || below(2) == 0) continue;
+      const prim::Input place = *input.node().as<prim::Input>();
+      graph_.write(place.argument, {input.sizes(), place.strides}, value);
+    }
+  }
+
+  const Graph& graph() const { return graph_; }
+
+ private:
+  int64_t below(int64_t bound) {
+    return static_cast<int64_t>(random_() % static_cast<uint64_t>(bound));
+  }
+  size_t index_below(size_t bound) { return random_() % bound; }
+
+  template <typename T>
+  T pick(std::initializer_list<T> options) {
+    return std::data(options)[index_below(options.size())];
+  }
+
+  Value any_value() { return values_[index_below(values_.size())]; }
+  Value recent() { return below(4) == 0 ? any_value() : values_.back(); }
+
+  Dims random_order(size_t rank) {
+    Dims order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    for (size_t d = rank; d > 1; --d) std::swap(order[d - 1], order[index_below(d)]);
+    return order;
+  }
+
+  Dims random_strides(Dims sizes, bool with_gaps) {
+    if (with_gaps && !sizes.empty() && below(4) == 0) sizes[index_below(sizes.size())] += 1;
+    return below(3) == 0 ? dense_strides_like(sizes, random_order(sizes.size()))
+                         : contiguous_strides(sizes);
+  }
+
+  Value new_input(const Dims& sizes) {
+    return inputs_.emplace_back(
+        graph_.input(graph_.argument_count(), dtype_, {sizes, random_strides(sizes, true)}));
+  }
+
+  /// An earlier value that broadcasts to x's shape, or else a new one.
+  Value partner_of(Value x) {
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const Value other = any_value();
+      const Dims sizes = other.sizes();
+      const auto fits = [](int64_t a, int64_t b) { return a == b || a == 1 || b == 1; };
+      if (other.rank() == x.rank() && std::ranges::equal(sizes, x.sizes(), fits) &&
+          element_count(broadcast_sizes(sizes, x.sizes())) <= most_elements_) {
+        return other;
+      }
+    }
+    Dims sizes = x.sizes();
+    for (int64_t& size : sizes) size = below(3) == 0 ? 1 : size;
+    return new_input(sizes);
+  }
+
+  Value random_reshape(Value x) {
+    Dims sizes;
+    int64_t rest = x.count();
+    for (int attempt = 0; attempt < 6 && sizes.size() < 3; ++attempt) {
+      const auto size = pick<int64_t>({2, 3, 4, 5, 6, 17, 35, 64});
+      if (rest % size != 0) continue;
+      rest /= sizes.emplace_back(size);
+    }
+    sizes.insert(sizes.begin() + below(std::ssize(sizes) + 1), rest);
+    return reshape(x, sizes);
+  }
+
+  Value random_slice(Value x, size_t dim) {
+    const auto stride = pick<int64_t>({1, 1, 2, 3, 5});
+    const int64_t start = below(std::min<int64_t>(x.size(dim), 4));
+    const int64_t count = ceil_div(x.size(dim) - start, stride);
+    return below(3) == 0 ? slice(x, dim, start + (count - 1) * stride, count, -stride)
+                         : slice(x, dim, start, count, stride);
+  }
+
+  /// Pooling: a padded window view, then its sum.
+  Value random_windows(Value x, size_t dim) {
+    const int64_t width = 2 + below(4);
+    const int64_t stride = 1 + below(2);
+    x = pad(x, dim, width / 2, width / 2, 5);
+    Dims sizes = x.sizes();
+    sizes[dim] = (sizes[dim] - width) / stride + 1;
+    const Dims result = sizes;
+    sizes.push_back(width);
+    prim::View map{Dims(x.rank()), std::vector(x.rank(), Dims(sizes.size()))};
+    for (size_t d = 0; d < x.rank(); ++d) map.steps[d][d] = d == dim ? stride : 1;
+    map.steps[dim].back() = 1;
+    return reshape(sum(view(x, sizes, map), dim_set(x.rank())), result);
+  }
+
+  Value random_gather(Value x, size_t dim) {
+    Value where = abs(cast(partner_of(x), DType::I64) % x.size(dim));
+    where =
+        check(where, below(16) == 0 ? ne(where, 3) : where >= 0, ErrorKind::Index, "bad index ");
+    const Dims sizes = broadcast_sizes(x.sizes(), where.sizes());
+    x = broadcast(x, sizes);
+    std::vector<Value> all;
+    for (size_t d = 0; d < sizes.size(); ++d)
+      all.push_back(d == dim ? where : positions(graph_, sizes, d));
+    return gather(x, all);
+  }
+
+  Value step(Value x) {
+    if (x.rank() == 0) return reshape(x, {1});
+    const size_t dim = index_below(x.rank());
+    const DimSet dims = dim_set(dim) | (below(3) == 0 ? dim_set(index_below(x.rank())) : 0);
+    const Fn combine = pick({Fn::Add, Fn::Add, Fn::Max});
+    const bool may_grow = x.count() <= most_elements_;
+    switch (below(15)) {
+      case 0: return permute(x, random_order(x.rank()));
+      case 1: return random_reshape(x);
+      case 2: return random_slice(x, dim);
+      case 3: return reduce(combine, x, dims);
+      case 4:
+      case 5: return x - reduce(combine, x, dims);
+      case 6: return pad(x, dim, below(3), below(3), -2);
+      case 7: return may_grow ? concat({random_slice(x, dim), x * 3}, dim) : x;
+      case 8: return random_windows(x, dim);
+      case 9: return random_gather(x, dim);
+      case 10: return x + cast(positions(graph_, x.sizes(), dim), dtype_);
+      case 11: return x / 3 + x % 5;  // Costly enough to be staged.
+      default: return call(pick({Fn::Add, Fn::Mul, Fn::Xor, Fn::Sub}), x, partner_of(x));
+    }
+  }
+
+  std::mt19937 random_;
+  DType dtype_;
+  int64_t most_elements_ = 0;
+  Graph graph_;
+  std::vector<Value> values_;
+  std::vector<Value> inputs_;
+};
+
+TEST(RandomGraphs, MatchTheInterpreter) {
+  unsigned first = 0;
+  unsigned last = 200;
+  if (const char* seeds = std::getenv("SPOTWELD_SEEDS")) {
+    char* colon = nullptr;
+    first = static_cast<unsigned>(std::strtoul(seeds, &colon, 10));
+    last = *colon == ':' ? static_cast<unsigned>(std::strtoul(colon + 1, nullptr, 10)) : first;
+  }
+  for (unsigned seed = first; seed <= last; ++seed) {
+    const RandomGraph random(seed);
+    ASSERT_TRUE(matches_interpreter(random.graph(), *targets()[seed % targets().size()]))
+        << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace spotweld::test
