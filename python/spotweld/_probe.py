@@ -118,7 +118,7 @@ def _is_composite(op: OpOverload) -> bool:
 
 
 def _has_effects(op: OpOverload, operands: dict[str, Any]) -> bool:
-    if op.namespace != "aten" or op._schema.is_mutable:
+    if op.namespace not in ("aten", "prims") or op._schema.is_mutable:
         return True
     # The norms update their running statistics, though their schemas do not say so.
     return operands.get("running_mean") is not None and bool(
@@ -188,7 +188,7 @@ class _Recorder(TorchDispatchMode):
         self._saw_op = True
         name = self._table_name(op)
         short = op.overloadpacket.__name__
-        known = op.namespace == "aten" and short not in _LIBRARY_REASONS and _core.is_known_op(name)
+        known = short not in _LIBRARY_REASONS and _core.is_known_op(name)
         if not known and self._refusal is None:
             if short not in _LIBRARY_REASONS and _is_composite(op):
                 with self._inside(op):
@@ -214,7 +214,8 @@ class _Recorder(TorchDispatchMode):
         # A composite chose `view` because it suits the fake strides. It may not suit the real ones.
         if self._outer_op and op in (aten.view.default, aten._unsafe_view.default):
             return "reshape"
-        return op.__name__.removesuffix(".default")
+        name = op.__name__.removesuffix(".default")
+        return name if op.namespace == "aten" else f"{op.namespace}::{name}"
 
     @contextlib.contextmanager
     def _inside(self, op: OpOverload) -> Iterator[None]:
