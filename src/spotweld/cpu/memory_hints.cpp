@@ -1,7 +1,113 @@
 #include "spotweld/cpu/memory_hints.h"
 
-namespace spotweld::cpu {
+#include <algorithm>
+#include <cmath>
+#include <map>
 
-void add_memory_hints(Kernel& /*kernel*/, const Schedule& /*schedule*/) {}
+#include "spotweld/cpu/vector_axes.h"
+#include "spotweld/kernel/analysis.h"
+
+namespace spotweld::cpu {
+namespace {
+
+// Less than this is likely to be in a core's own cache already.
+constexpr double kLeastPrefetchedBytes = 1 << 20;
+// An output this large pushes its own beginning out of the last-level cache.
+constexpr double kLeastStreamedBytes = 16 << 20;
+// Covers the latency of memory at one core's bandwidth.
+constexpr double kDistanceBytes = 2048;
+// The next row must fit in the nearest cache beside this one.
+constexpr double kLongestRowBytes = 16384;
+
+class Hints {
+ public:
+  Hints(const Kernel& kernel, const Schedule& schedule)
+      : kernel_(kernel),
+        schedule_(schedule),
+        rows_(row_axes(kernel)),
+        serial_(serial_axes(kernel)) {}
+
+  /// Whether an access walks along the lanes through memory that it never comes back to.
+  bool is_stream(const Effect& access, double least_bytes) const {
+    const AxisSet moves_along = kernel_.axes_of(access.index);
+    const AxisSet lanes = moves_along & schedule_.vector_axes;
+    return lanes != 0 && is_subset(rows_, moves_along) &&
+           kernel_.volume(moves_along) * byte_size(access.dtype) >= least_bytes &&
+           stride_along(kernel_, access.index, std::countr_zero(lanes)) == 1;
+  }
+
+  /// Moves a prefetch to where its access will be a little later.
+  Effect ahead_of(Effect access) const {
+    const AxisSet pass = access.axes & ~rows_;
+    const double row_bytes =
+        kernel_.volume(access.axes & (pass | schedule_.vector_axes)) * byte_size(access.dtype);
+    if (serial_ != 0) {
+      access.index.add(stride_of(access, std::countr_zero(serial_)));
+    } else if (pass != 0 && (rows_ & schedule_.vector_axes) != 0) {
+      access.index.add(2 * int64_t{schedule_.width()});  // The columns beside these.
+    } else if (const int64_t row = next_row(access); row != 0 && row_bytes <= kLongestRowBytes) {
+      access.index.add(row, static_cast<int64_t>(std::ceil(kDistanceBytes / row_bytes)));
+      if (pass != 0) access.value = in_costliest_pass(access);
+    } else {
+      access.index.add(static_cast<int64_t>(kDistanceBytes) / byte_size(access.dtype));
+    }
+    return access;
+  }
+
+ private:
+  int64_t stride_of(const Effect& access, AxisId axis) const {
+    return stride_along(kernel_, access.index, axis).value_or(0);
+  }
+
+  int64_t next_row(const Effect& access) const {
+    for (auto row = static_cast<size_t>(schedule_.row_count); row-- > 0;) {
+      if (!has_axis(schedule_.vector_axes, schedule_.order[row]))
+        return stride_of(access, schedule_.order[row]);
+    }
+    return 0;
+  }
+
+  /// Memory is idle while that pass computes.
+  ExprId in_costliest_pass(const Effect& access) const {
+    std::map<int, std::pair<int, ExprId>> passes;  // By depth: the cost, and one expression.
+    std::pair<int, ExprId> costliest{0, access.value};
+    for (const ExprId id : live_exprs(kernel_)) {
+      if (kernel_[id].axes != access.axes) continue;
+      auto& pass = passes[kernel_[id].depth];
+      pass = {pass.first + cost_of(kernel_[id]), id};
+      costliest = std::max(costliest, pass);
+    }
+    return costliest.second;
+  }
+
+  const Kernel& kernel_;
+  const Schedule& schedule_;
+  AxisSet rows_;
+  AxisSet serial_;
+};
+
+}  // namespace
+
+void add_memory_hints(Kernel& kernel, const Schedule& schedule) {
+  const Hints hints(kernel, schedule);
+  std::vector<Effect> prefetches;
+  const auto prefetch = [&](Effect access) {
+    access.kind = Effect::Kind::Prefetch;
+    if (hints.is_stream(access, kLeastPrefetchedBytes))
+      prefetches.push_back(hints.ahead_of(access));
+  };
+  for (const ExprId id : live_exprs(kernel, ExprKind::Load)) {
+    const ExprNode& load = kernel[id];
+    if (load.operands.empty())
+      prefetch({Effect::Kind::Prefetch, load.id, load.axes, id, load.index, kNoExpr, load.dtype});
+  }
+  for (Effect& store : kernel.effects) {
+    // What is overwritten has just been read.
+    if (store.kind != Effect::Kind::Store || store.overwrites) continue;
+    store.streams = hints.is_stream(store, kLeastStreamedBytes);
+    if (!store.streams) prefetch(store);
+  }
+  kernel.effects.insert(kernel.effects.end(), prefetches.begin(), prefetches.end());
+}
 
 }  // namespace spotweld::cpu

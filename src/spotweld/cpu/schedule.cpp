@@ -17,8 +17,8 @@ namespace {
 constexpr int64_t kTinyExtent = 4;
 constexpr size_t kMostUnrolledExprs = 600;
 // A tile is read along one side and used along the other. Both stay in the second-level cache.
-constexpr int64_t kTileAcross = 128;
-constexpr int64_t kTileAlong = 256;
+constexpr int64_t kTileAcross = 64;
+constexpr int64_t kTileAlong = 512;
 // So many partial results stay in the nearest cache while bands of rows are added to them.
 constexpr int64_t kBandWidth = 1024;
 // The additions that one float32 lane takes before its rounding errors would pass eager's.

@@ -50,7 +50,7 @@ T apply_to(Fn fn, const std::array<T, N>& operands) {
 }  // namespace detail
 
 template <typename... Ts>
-requires AnySymbolic<Ts...>
+  requires AnySymbolic<Ts...>
 auto call(Fn fn, Ts... operands) {
   const auto like = detail::first_symbolic(operands...);
   return detail::apply_to(fn, std::array{detail::lift(like, operands)...});
@@ -67,19 +67,24 @@ T bitcast(T x, DType dtype) {
 }
 
 template <Symbolic T, typename A, typename B>
-requires AnySymbolic<A, B> T select(T condition, A if_true, B if_false) {
+  requires AnySymbolic<A, B>
+T select(T condition, A if_true, B if_false) {
   const T like = detail::first_symbolic(if_true, if_false);
   return call(Fn::Select, condition, detail::lift(like, if_true), detail::lift(like, if_false));
 }
 
-#define SPOTWELD_FUNCTION(name, fn) \
-  template <typename... Ts>         \
-  requires AnySymbolic<Ts...>       \
-  auto name(Ts... operands) { return call(Fn::fn, operands...); }
+#define SPOTWELD_FUNCTION(name, fn)   \
+  template <typename... Ts>           \
+    requires AnySymbolic<Ts...>       \
+  auto name(Ts... operands) {         \
+    return call(Fn::fn, operands...); \
+  }
 #define SPOTWELD_OPERATOR(name, fn, left, right) \
   template <typename A, typename B>              \
-  requires AnySymbolic<A, B>                     \
-  auto name(A a, B b) { return call(Fn::fn, left, right); }
+    requires AnySymbolic<A, B>                   \
+  auto name(A a, B b) {                          \
+    return call(Fn::fn, left, right);            \
+  }
 
 SPOTWELD_OPERATOR(operator+, Add, a, b)
 SPOTWELD_OPERATOR(operator-, Sub, a, b)

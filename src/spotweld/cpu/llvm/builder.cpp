@@ -130,6 +130,12 @@ Reg Builder::store(Reg value, Reg address) {
   return instruction;
 }
 
+void Builder::prefetch(Reg address) {
+  const auto i32 = [&](uint64_t value) { return LLVMConstInt(integer(32), value, 0); };
+  // For reading, into the nearest cache, as data.
+  intrinsic("llvm.prefetch", {pointer()}, {address, i32(0), i32(3), i32(1)});
+}
+
 Reg Builder::stack_slot(Type type) {
   return at_end_of(LLVMGetEntryBasicBlock(function_),
                    [&] { return LLVMBuildAlloca(*this, type, ""); });

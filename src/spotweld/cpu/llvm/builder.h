@@ -74,6 +74,7 @@ class Builder {
   }
   Reg load(Type type, Reg address);
   Reg store(Reg value, Reg address);
+  void prefetch(Reg address);
   Reg stack_slot(Type type);
 
   Reg intrinsic(std::string_view name, std::vector<Type> overloads, std::vector<Reg> arguments);

@@ -99,13 +99,9 @@ void Expressions::check(const Effect& effect) {
 
 void Expressions::prefetch(const Effect& effect) {
   Reg first = address_of(buffers_[effect.id], effect.dtype, parts_of(effect.index), 0).first;
-  const auto i32 = [&](int value) { return b_.constant(Scalar(value).to(DType::I32)); };
-  for (int byte = 0; byte < step_.copies * schedule_.lanes * byte_size(effect.dtype);
-       byte += kCacheLine) {
-    // For reading, into the second-level cache, as data.
-    b_.intrinsic("llvm.prefetch", {b_.pointer()},
-                 {b_.offset(b_.integer(8), first, b_.i64(byte)), i32(0), i32(2), i32(1)});
-  }
+  const int bytes = step_.copies * schedule_.lanes * byte_size(effect.dtype);
+  for (int byte = 0; byte < bytes; byte += kCacheLine)
+    b_.prefetch(b_.offset(b_.integer(8), first, b_.i64(byte)));
 }
 
 }  // namespace spotweld::cpu

@@ -208,6 +208,7 @@ void Expressions::fill_tile(ExprId stage) {
   };
   Reg from = corner(buffers_[source.id], source.index);
   Reg to = corner(frame_.local, tile.index);
+  Reg next_square = b_.mul(step_of(source.index, along), b_.i64(lanes));
   Reg last_line = b_.sub(end_of(along), b_.i64(1));
 
   b_.loop(b_.i64(0), end_of(along), lanes, {}, [&](Reg first_line) {
@@ -221,8 +222,11 @@ void Expressions::fill_tile(ExprId stage) {
       Reg mask = b_.first_lanes(b_.sub(end_of(across), column), lanes);
       std::vector<Reg> square;
       square.reserve(lines.size());
-      for (Reg line : lines)
-        square.push_back(load_vector(b_, {element, lanes, b_.offset(element, line, column)}, mask));
+      for (Reg line : lines) {
+        Reg at = b_.offset(element, line, column);
+        square.push_back(load_vector(b_, {element, lanes, at}, mask));
+        b_.prefetch(b_.offset(element, at, next_square));
+      }
       transpose_square(b_, square);
       Reg at =
           b_.offset(element, to, b_.add(b_.mul(column, step_of(tile.index, across)), first_line));

@@ -219,9 +219,8 @@ void add_reductions(Table& table) {
 
   add_extremes(table, "max", Fn::Max);
   add_extremes(table, "min", Fn::Min);
-  table.add({"aminmax"}, [](const OpCall& op) {
-    return Results{extreme(op, Fn::Min), extreme(op, Fn::Max)};
-  });
+  table.add({"aminmax"},
+            [](const OpCall& op) { return Results{extreme(op, Fn::Min), extreme(op, Fn::Max)}; });
 
   add_spread(table, "var", /*take_root=*/false, /*with_mean=*/false);
   add_spread(table, "std", /*take_root=*/true, /*with_mean=*/false);
