@@ -9,7 +9,9 @@ from torch import fx
 
 from spotweld import _core
 from spotweld._examples import example_of
+from spotweld._layout import keep_channels_last
 from spotweld._options import Options, current_options
+from spotweld._probe import Prober
 from spotweld._region import Region
 from spotweld._survey import Fallback, Verdict, name_of, survey
 from spotweld._symbols import Symbols, detach_size_queries
@@ -39,7 +41,10 @@ def compile_graph(
 ) -> tuple[Callable[..., Any], list[Fallback]]:
     """A function that does what `module` does, running each region through `caller(region)`."""
     detach_size_queries(module.graph)
-    verdicts = survey(module.graph)
+    prober = Prober(module.graph)
+    verdicts = survey(module.graph, prober)
+    if keep_channels_last(module.graph, verdicts):
+        verdicts = survey(module.graph, prober)
     nodes = list(verdicts)
     rewriter = _Rewriter(module)
     fallbacks = []

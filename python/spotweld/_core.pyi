@@ -35,6 +35,7 @@ class Trial:
 
 class Program:
     def trial(self, examples: list[object], /) -> Trial: ...
+    def notices_strides(self) -> bool: ...
 
 class ProgramBuilder:
     def add_argument(self) -> Ref: ...
@@ -67,6 +68,24 @@ class Step:
     nodes: list[int]
 
 def form_regions(nodes: Sequence[NodeFacts], single_ops: bool, /) -> list[Step]: ...
+
+class LayoutRole(enum.Enum):
+    FIXED = ...
+    FOLLOWS = ...
+    CONVOLUTION = ...
+
+class LayoutFacts:
+    def __init__(self, role: LayoutRole, inputs: Sequence[int], returns: int, /) -> None: ...
+
+class Restoration:
+    before: int
+    names: list[int]
+
+class LayoutPlan:
+    convolutions: list[int]
+    restorations: list[Restoration]
+
+def plan_channels_last(nodes: Sequence[LayoutFacts], /) -> LayoutPlan: ...
 
 class Options:
     keep_float32: bool

@@ -10,7 +10,7 @@ from torch import fx
 from torch._C import DispatchKey
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from spotweld import _core
@@ -54,8 +54,8 @@ class Probe(NamedTuple):
 class Prober:
     """Probes nodes under the ambient grad mode and autocast, once for each distinct call."""
 
-    def __init__(self, fake_mode: FakeTensorMode) -> None:
-        self._fake_mode = fake_mode
+    def __init__(self, graph: fx.Graph) -> None:
+        self._fake_mode = _fake_mode_of(graph)
         self._known: dict[tuple[object, ...], Probe] = {}
 
     def probe(self, node: fx.Node) -> Probe:
@@ -71,6 +71,12 @@ class Prober:
             with self._fake_mode, torch.no_grad(), enable_python_dispatcher():
                 self._known[key] = _run(node)
         return self._known[key]
+
+
+def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
+    examples = (x for node in graph.nodes for x in tensors_in(example_of(node)))
+    modes = (x.fake_mode for x in examples if isinstance(x, FakeTensor))
+    return next(modes, None) or FakeTensorMode()
 
 
 def _describe(example: object) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from spotweld._ambience import Ambience
 from spotweld._core import NodeKind
@@ -59,12 +58,12 @@ def name_of(node: fx.Node) -> str:
     return target if isinstance(target, str) else getattr(target, "__name__", str(target))
 
 
-def survey(graph: fx.Graph) -> dict[fx.Node, Verdict]:
+def survey(graph: fx.Graph, prober: Prober) -> dict[fx.Node, Verdict]:
     """In the graph's order, which first changes so that tuples are unpacked at once."""
     for node in list(graph.nodes):
         if _unpacks(node):
             node.all_input_nodes[0].append(node)
-    surveyor = _Surveyor(graph)
+    surveyor = _Surveyor(graph, prober)
     with Ambience() as ambience:
         for node in graph.nodes:
             surveyor.judge(node, ambience)
@@ -81,9 +80,9 @@ def _unpacks(node: fx.Node) -> bool:
 
 
 class _Surveyor:
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, prober: Prober) -> None:
         self.verdicts: dict[fx.Node, Verdict] = {}
-        self._prober = Prober(_fake_mode_of(graph))
+        self._prober = prober
         self._symbols = Symbols()
         self._unreliable = {id(x) for node in graph.nodes for x in _reshaped_in_place(node)}
 
@@ -168,12 +167,6 @@ class _Surveyor:
         if not all(map(self._symbols.can_compute, numbers)):
             return Refusal(None, "a symbolic size has no source in the graph")
         return None
-
-
-def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
-    examples = (x for node in graph.nodes for x in tensors_in(example_of(node)))
-    modes = (x.fake_mode for x in examples if isinstance(x, FakeTensor))
-    return next(modes, None) or FakeTensorMode()
 
 
 def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:

@@ -12,6 +12,7 @@
 
 #include "bindings/torch_host.h"
 #include "bindings/torch_region.h"
+#include "spotweld/frontend/channels_last.h"
 #include "spotweld/frontend/program_builder.h"
 #include "spotweld/frontend/regions.h"
 #include "spotweld/frontend/trial.h"
@@ -109,7 +110,9 @@ void bind_programs(nb::module_& module) {
       .value("CHANNELS_LAST_3D", MemoryFormat::ChannelsLast3d);
 
   nb::class_<Ref>(module, "Ref").def_ro("id", &Ref::id);
-  nb::class_<Program>(module, "Program").def("trial", &trial_on);
+  nb::class_<Program>(module, "Program")
+      .def("trial", &trial_on)
+      .def("notices_strides", &notices_strides);
   nb::class_<ProgramBuilder>(module, "ProgramBuilder")
       .def(nb::init<>())
       .def("add_argument", &ProgramBuilder::add_argument)
@@ -142,6 +145,22 @@ void bind_region_forming(nb::module_& module) {
   module.def("form_regions", [](const std::vector<NodeFacts>& nodes, bool single_ops) {
     return form_regions(nodes, single_ops);
   });
+}
+
+void bind_layouts(nb::module_& module) {
+  nb::enum_<LayoutRole>(module, "LayoutRole")
+      .value("FIXED", LayoutRole::Fixed)
+      .value("FOLLOWS", LayoutRole::Follows)
+      .value("CONVOLUTION", LayoutRole::Convolution);
+  nb::class_<LayoutFacts>(module, "LayoutFacts").def(nb::init<LayoutRole, std::vector<int>, int>());
+  nb::class_<Restoration>(module, "Restoration")
+      .def_ro("before", &Restoration::before)
+      .def_ro("names", &Restoration::names);
+  nb::class_<LayoutPlan>(module, "LayoutPlan")
+      .def_ro("convolutions", &LayoutPlan::convolutions)
+      .def_ro("restorations", &LayoutPlan::restorations);
+  module.def("plan_channels_last",
+             [](const std::vector<LayoutFacts>& nodes) { return plan_channels_last(nodes); });
 }
 
 void bind_runtime(nb::module_& module) {
@@ -181,5 +200,6 @@ NB_MODULE(_core, module) {
   spotweld::bind_errors(module);
   spotweld::bind_programs(module);
   spotweld::bind_region_forming(module);
+  spotweld::bind_layouts(module);
   spotweld::bind_runtime(module);
 }

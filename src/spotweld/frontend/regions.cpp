@@ -7,26 +7,24 @@
 #include <set>
 #include <utility>
 
+#include "spotweld/frontend/disjoint_sets.h"
+
 namespace spotweld {
 namespace {
 
 /// Numbers the nodes so that any two whose results may share memory get the same number.
 std::vector<int> alias_classes(std::span<const NodeFacts> nodes) {
-  std::vector<int> parent(nodes.size());
-  std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](int node) {
-    while (parent[node] != node) node = parent[node] = parent[parent[node]];
-    return node;
-  };
+  DisjointSets sets(static_cast<int>(nodes.size()));
   int first_input = -1;
   for (int node = 0; node < std::ssize(nodes); ++node) {
-    for (const int alias : nodes[node].aliases) parent[root(node)] = root(alias);
+    for (const int alias : nodes[node].aliases) sets.join(node, alias);
     if (nodes[node].kind != NodeKind::Input) continue;
     if (first_input < 0) first_input = node;
-    parent[node] = root(first_input);
+    sets.join(node, first_input);
   }
-  for (int node = 0; node < std::ssize(nodes); ++node) parent[node] = root(node);
-  return parent;
+  std::vector<int> classes(nodes.size());
+  for (int node = 0; node < std::ssize(nodes); ++node) classes[node] = sets.root(node);
+  return classes;
 }
 
 /// When memory is freed if every node runs in its place.
