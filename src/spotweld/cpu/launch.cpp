@@ -18,7 +18,7 @@ namespace spotweld::cpu {
 namespace {
 
 // The additions that are worth waking another thread for.
-constexpr double kWorkPerTask = 120'000;
+constexpr double kWorkPerTask = 300'000;
 constexpr int64_t kCacheLine = 64;
 
 struct NativeCode final : Code {

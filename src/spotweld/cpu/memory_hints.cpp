@@ -14,8 +14,6 @@ namespace {
 constexpr double kLeastPrefetchedBytes = 1 << 20;
 // An output this large pushes its own beginning out of the last-level cache.
 constexpr double kLeastStreamedBytes = 16 << 20;
-// Covers the latency of memory at one core's bandwidth.
-constexpr double kDistanceBytes = 2048;
 // The next row must fit in the nearest cache beside this one.
 constexpr double kLongestRowBytes = 16384;
 
@@ -46,10 +44,10 @@ class Hints {
     } else if (pass != 0 && (rows_ & schedule_.vector_axes) != 0) {
       access.index.add(2 * int64_t{schedule_.width()});  // The columns beside these.
     } else if (const int64_t row = next_row(access); row != 0 && row_bytes <= kLongestRowBytes) {
-      access.index.add(row, static_cast<int64_t>(std::ceil(kDistanceBytes / row_bytes)));
+      access.index.add(row, static_cast<int64_t>(std::ceil(kPrefetchBytes / row_bytes)));
       if (pass != 0) access.value = in_costliest_pass(access);
     } else {
-      access.index.add(static_cast<int64_t>(kDistanceBytes) / byte_size(access.dtype));
+      access.index.add(kPrefetchBytes / byte_size(access.dtype));
     }
     return access;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "spotweld/cpu/llvm/functions.h"
+#include "spotweld/cpu/memory_hints.h"
 #include "spotweld/kernel/analysis.h"
 
 namespace spotweld::cpu {
@@ -209,6 +210,8 @@ void Expressions::fill_tile(ExprId stage) {
   Reg from = corner(buffers_[source.id], source.index);
   Reg to = corner(frame_.local, tile.index);
   Reg next_square = b_.mul(step_of(source.index, along), b_.i64(lanes));
+  Reg nearest = b_.i64(kPrefetchBytes / byte_size(tile.dtype));
+  next_square = b_.select(b_.less(next_square, nearest), nearest, next_square);
   Reg last_line = b_.sub(end_of(along), b_.i64(1));
 
   b_.loop(b_.i64(0), end_of(along), lanes, {}, [&](Reg first_line) {
