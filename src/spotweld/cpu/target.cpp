@@ -12,8 +12,10 @@ class CpuTarget final : public Target {
   Limits limits() const override {
     return {.enough_rows = 8,
             .longest_row = 131072,
+            .column_width = 64,
             .tallest_column = 1024,
-            .column_bytes = 256,
+            .tallest_scattered_column = 64,
+            .cached_elements = 262144,
             .chunk_elements = 32768,
             .table_elements = 16384};
   }

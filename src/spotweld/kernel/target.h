@@ -13,12 +13,20 @@ namespace spotweld {
 /// The sizes at which one way to run a reduction gives way to another. They never depend on the
 /// number of threads, so neither does the order in which anything is added up.
 struct Limits {
-  int64_t enough_rows;     ///< So many independent rows keep the device busy.
-  int64_t longest_row;     ///< With fewer, a row of more elements is cut into chunks.
-  int64_t tallest_column;  ///< A column of more elements is not read twice by one task.
-  int64_t column_bytes;    ///< Neighbouring columns are reduced together, up to this width.
-  int64_t chunk_elements;  ///< The least work that is worth a chunk.
-  int64_t table_elements;  ///< A broadcast value up to this size is computed once by each task.
+  /// So many independent rows keep the device busy. With fewer, a longer row is cut into chunks.
+  int64_t enough_rows;
+  int64_t longest_row;
+  /// So many neighbouring columns are reduced together.
+  int64_t column_width;
+  /// A taller column is not read twice by one task.
+  int64_t tallest_column;
+  /// The same, in a wider tensor of more than `cached_elements`. That is better read in bands.
+  int64_t tallest_scattered_column;
+  int64_t cached_elements;
+  /// The least work that is worth a chunk.
+  int64_t chunk_elements;
+  /// A broadcast value up to this size is computed once by each task.
+  int64_t table_elements;
 };
 
 /// The first element at which a check failed.

@@ -59,6 +59,13 @@ Moments moments(const Tensor& x, DimSet dims) {
   return moments_about(cast(value, DType::F64), cast(centre, DType::F64), dims);
 }
 
+Moments pooled(const Moments& parts, DimSet dims) {
+  const Value centre = mean(parts.mean, dims);
+  const Value gap = parts.mean - centre;
+  return {centre, sum(parts.squared_deviations + gap * gap * parts.count, dims),
+          parts.count * reduced_count(parts.mean.sizes(), dims)};
+}
+
 Value SoftmaxTerms::log_probability(Value x) const { return x - largest - log(total); }
 
 SoftmaxTerms softmax_terms(Value x, DimSet dims) {

@@ -22,6 +22,9 @@ struct Moments {
 /// As accurate as eager's, however far the data is from zero.
 Moments moments(const Tensor& x, DimSet dims);
 
+/// The moments of the union of equally large sets, which lie along `dims`.
+Moments pooled(const Moments& parts, DimSet dims);
+
 /// The parts of a softmax, which is `exponentials / total`.
 struct SoftmaxTerms {
   Value largest;

@@ -63,7 +63,7 @@ class Group {
   IndexSpace space;
   Table<Use> uses;
   std::vector<Sink> sinks;
-  int operations = 0;
+  int operations = 0;  ///< A measure of the code that it will take.
 
  private:
   Position start_;

@@ -125,7 +125,11 @@ void request_operands(const Graph& graph, Group& group, UseId id, const RequestU
   std::vector<UseId> operands =
       std::visit(OperandRequests(graph, group, id, request), node.primitive);
   group.uses[id].operands = std::move(operands);
-  if (!node.is<prim::View>() && !node.is<prim::Constant>()) ++group.operations;
+  if (const auto* map = node.as<prim::Map>()) {
+    group.operations += 1 + info(map->fn).cost / 4;
+  } else if (!node.is<prim::View>() && !node.is<prim::Constant>()) {
+    ++group.operations;
+  }
 }
 
 }  // namespace spotweld

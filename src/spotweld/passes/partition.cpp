@@ -22,6 +22,9 @@ constexpr int kMostOperations = 500;
 constexpr int kMostAxes = 40;
 // A Concat inside a kernel computes every piece for every element.
 constexpr size_t kMostPieces = 4;
+// Fewer elements in a row fill neither a vector nor a cache line.
+constexpr int64_t kThinPiece = 16;
+constexpr int64_t kSmallRatio = 64;
 
 using GroupId = int;
 
@@ -92,7 +95,7 @@ class Partitioner {
       demand.placements.push_back(
           add_temporary(buffers_, node.dtype, node.sizes, traits_[id].strides));
     }
-    if (is_stored_by_piece(node)) return store_pieces(id);
+    if (is_stored_by_piece(node, demand.placements[0])) return store_pieces(id);
 
     const UseRef stored = add_sinks(id, find_site(id));
     // A leaf is cheaper to read where it was than where it is copied to.
@@ -134,9 +137,21 @@ class Partitioner {
           traits_[id].reduced != Reduced::No || node.count() <= limits_.table_elements;
       evaluations += runs_once ? group.space.volume(axes) : group.evaluations(axes);
     }
+    if (node.is<prim::Reshape>()) return !is_small_beside_users(id);
     // Each piece of a Concat is asked for everywhere, but masked loads cost little.
-    if (node.is<prim::Reshape>() || node.is<prim::Concat>()) return true;
+    if (node.is<prim::Concat>()) return true;
     return (evaluations - count) * traits_[id].cost <= count * kRoundTripCost + kLaunchCost;
+  }
+
+  /// Seeing through a reshape splits the user's axes, which a much smaller operand is not worth.
+  bool is_small_beside_users(NodeId id) const {
+    const auto least =
+        static_cast<double>(std::max(kSmallRatio * graph_[id].count(), limits_.chunk_elements));
+    return traits_[id].reduced == Reduced::No &&
+           std::ranges::all_of(demands_[id].uses, [&](UseRef use) {
+             const Group& group = groups_[use.group];
+             return group.uses[use.use].is_broadcast && group.evaluations(axes_of(use)) >= least;
+           });
   }
 
   /// Whether the group has, or can make, a place where a value on these axes is computed once.
@@ -224,12 +239,20 @@ class Partitioner {
     return {site.group, use};
   }
 
-  /// Padding is better written in one sweep, with masks.
-  bool is_stored_by_piece(const Node& node) const {
-    return node.is<prim::Concat>() && (node.operands.size() > kMostPieces ||
-                                       std::ranges::none_of(node.operands, [&](NodeId id) {
-                                         return graph_[id].is<prim::Constant>();
-                                       }));
+  /// Padding, and thin borders of any kind, are better written in one sweep, with masks.
+  bool is_stored_by_piece(const Node& node, const Placement& placement) const {
+    const auto* concat = node.as<prim::Concat>();
+    if (concat == nullptr) return false;
+    const auto dim = static_cast<size_t>(concat->dim);
+    const auto is_constant = [&](NodeId id) { return graph_[id].is<prim::Constant>(); };
+    const auto is_thin = [&](NodeId id) {
+      return graph_[id].sizes[dim] * placement.strides[dim] < kThinPiece;
+    };
+    const auto& pieces = node.operands;
+    const bool has_border =
+        std::ranges::any_of(pieces, is_thin) && !std::ranges::all_of(pieces, is_thin);
+    return pieces.size() > kMostPieces ||
+           (!has_border && std::ranges::none_of(pieces, is_constant));
   }
 
   void store_pieces(NodeId id) {

@@ -53,13 +53,13 @@ std::optional<Cut> choose_cut(const Kernel& kernel, AxisSet rows, AxisSet bound,
   double tasks = kernel.volume(rows);
   if (has_axis(rows, innermost)) {
     const int64_t width = kernel.axis(innermost).extent;
-    const int64_t together = limits.column_bytes / byte_size(DType::F32);
-    if (width > together && kernel.axis(axis).extent > 4 * kBandRows && wanted >= 8) {
+    if (width > limits.column_width && kernel.axis(axis).extent > limits.tallest_scattered_column &&
+        work > static_cast<double>(limits.cached_elements)) {
       return Cut{bound, axis,
                  std::clamp<int64_t>(kernel.axis(axis).extent / kLeastRowsPerChunk, 1, chunks),
                  true};
     }
-    tasks /= static_cast<double>(std::min(width, together));
+    tasks /= static_cast<double>(std::min(width, limits.column_width));
   }
   if (chunks < 2 || tasks >= static_cast<double>(limits.enough_rows)) return std::nullopt;
   return Cut{bound, axis, chunks, false};

@@ -1,6 +1,7 @@
 #include "spotweld/passes/traits.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace spotweld {
 namespace {
@@ -42,15 +43,21 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
 Reduced classify(const Node& node, const Node& operand, const Dims& strides, const Limits& limits) {
   const int64_t length = operand.count() / node.count();
   if (length <= kShortReduction) return Reduced::No;
-  std::optional<size_t> innermost;
+  // How far apart a row's nearest elements are, and whether any other row lies between them.
+  int64_t pitch = std::numeric_limits<int64_t>::max();
+  int64_t nearest_row = pitch;
   for (size_t d = 0; d < operand.rank(); ++d) {
     if (operand.sizes[d] == 1 || strides[d] == 0) continue;
-    if (!innermost || strides[d] <= strides[*innermost]) innermost = d;
+    int64_t& nearest = contains(node.as<prim::Reduce>()->dims, d) ? pitch : nearest_row;
+    nearest = std::min(nearest, strides[d]);
   }
-  const bool along_columns = innermost && !contains(node.as<prim::Reduce>()->dims, *innermost);
-  const bool too_long = along_columns
-                            ? length > limits.tallest_column
-                            : node.count() < limits.enough_rows && length > limits.longest_row;
+  bool too_long = node.count() < limits.enough_rows && length > limits.longest_row;
+  if (nearest_row < pitch) {
+    // A walk down wide columns touches a new page at each step, which no prefetcher follows.
+    const bool is_scattered =
+        pitch > limits.column_width && operand.count() > limits.cached_elements;
+    too_long = length > (is_scattered ? limits.tallest_scattered_column : limits.tallest_column);
+  }
   return too_long ? Reduced::InChunks : Reduced::ByRow;
 }
 

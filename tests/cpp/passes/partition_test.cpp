@@ -70,6 +70,20 @@ TEST(Partition, WritesThePiecesOfAConcatWhereTheyBelong) {
   expect_plan(g, 1, false);
 }
 
+TEST(Partition, WritesThinBordersInTheSameSweep) {
+  Graph g;
+  const Value x = g.input(kF32, {9, 40});
+  g.output(concat({slice(x, 1, 2, 2, -1), x, slice(x, 1, 38, 2, -1)}, 1));
+  expect_plan(g, 1, false);
+}
+
+TEST(Partition, StoresASmallReshapedOperandRatherThanSplitItsUser) {
+  Graph g;
+  const Value per_group = broadcast(g.input(kF32, {8, 1}), {8, 5});
+  g.output(g.input(kF32, {1000, 40}) * reshape(per_group, {40}));
+  expect_plan(g, 2, true);
+}
+
 TEST(Partition, BoundsTheKernelsOfALongChain) {
   Graph g;
   Value x = g.input(DType::I32, {40});

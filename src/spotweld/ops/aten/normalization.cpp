@@ -137,20 +137,34 @@ Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double e
   if (groups <= 0 || x.size(1) % groups != 0) {
     reject("cannot split the channels of {} into {} groups", to_string(x), groups);
   }
-  const auto grouped_parameter = [&](size_t i) -> Parameter {
-    const Parameter parameter = per_channel(op, i, x);
-    return parameter ? Parameter(split_channels(*parameter, groups)) : std::nullopt;
-  };
-  const Parameter weight = grouped_parameter(parameters);
-  const Parameter bias = grouped_parameter(parameters + 1);
+  const Parameter weight = per_channel(op, parameters, x);
+  const Parameter bias = per_channel(op, parameters + 1, x);
   const DType saved = parameter_dtype(x, {weight, bias});
+  const MemoryFormat format = suggested_format(x.layout());
 
   const Tensor grouped = split_channels(x, groups);
   const DimSet dims = dims_below(grouped.rank()) & ~dims_below(2);
-  const Standardizer by = standardizer(moments(grouped, dims), eps, x.dtype());
-  const Value y = normalize_channels(grouped.operand(), by, weight, bias);
-  return {op.result(reshape(y, x.sizes()), x.dtype(),
-                    format_strides(x.sizes(), suggested_format(x.layout()))),
+  Standardizer by;
+  Value y;
+  if (format == MemoryFormat::Contiguous) {
+    const auto split = [&](const Parameter& parameter) {
+      return parameter ? Parameter(split_channels(*parameter, groups)) : std::nullopt;
+    };
+    by = standardizer(moments(grouped, dims), eps, x.dtype());
+    y = reshape(normalize_channels(grouped.operand(), by, split(weight), split(bias)), x.sizes());
+  } else {
+    // A group is a few neighbours in each pixel. Only a sweep over all channels fills vectors.
+    const Moments channels = moments(grouped, dims & ~dim_set(2));
+    by = standardizer(pooled(channels, dim_set(2)), eps, x.dtype());
+    Dims sizes(x.rank(), 1);
+    std::copy_n(x.sizes().begin(), 2, sizes.begin());
+    const auto spread = [&](Value statistic) {
+      return reshape(broadcast(statistic, channels.mean.sizes()), sizes);
+    };
+    y = normalize_channels(x.operand(), {spread(by.mean), spread(by.inverse_deviation)}, weight,
+                           bias);
+  }
+  return {op.result(y, x.dtype(), format_strides(x.sizes(), format)),
           op.result(squeeze(by.mean, dims), saved),
           op.result(squeeze(by.inverse_deviation, dims), saved)};
 }

@@ -202,7 +202,8 @@ void add_pooling(Table& table) {
       return with_positions(Pooling(op, rank).by_kernel(op.integers(4), op.flag(5)));
     });
     table.add({name("avg")}, [rank](const OpCall& op) {
-      const auto divisor = op.has(6) ? std::optional(op.integer(6)) : std::nullopt;
+      std::optional<int64_t> divisor;
+      if (op.has(6)) divisor = op.integer(6);
       return Pooling(op, rank).by_kernel({1}, op.flag(4)).averages(op.flag(5), divisor);
     });
     table.add({name("adaptive_max")}, [rank](const OpCall& op) {

@@ -175,6 +175,11 @@ Tensor cumsum(const OpCall& op) {
   const DType dtype = accumulated_dtype(op);
   if (x.rank() == 0 || x.count() == 0) return op.result(x.value(dtype), dtype);
   require_dtype(dtype, Takes::Numbers);
+  // Masked sums suit the positions and masks that models build, but cost ten times a real scan.
+  constexpr int64_t kMostElements = 4096;
+  if (x.count() > kMostElements) {
+    fail(ErrorKind::Unsupported, "PyTorch scans more than {} elements faster", kMostElements);
+  }
   // Eager keeps the running total of f32 in f64.
   const Value terms = x.operand(dtype);
   return op.result(running_totals(dtype == DType::F32 ? cast(terms, DType::F64) : terms, dim),
