@@ -42,7 +42,10 @@ class Hints {
     if (serial_ != 0) {
       access.index.add(stride_of(access, std::countr_zero(serial_)));
     } else if (pass != 0 && (rows_ & schedule_.vector_axes) != 0) {
-      access.index.add(2 * int64_t{schedule_.width()});  // The columns beside these.
+      // The columns beside these; or further down, if these are all there are.
+      const bool is_narrow = kernel_.volume(schedule_.vector_axes) <= schedule_.width();
+      access.index.add(is_narrow ? kPrefetchBytes / byte_size(access.dtype)
+                                 : 2 * int64_t{schedule_.width()});
     } else if (const int64_t row = next_row(access); row != 0 && row_bytes <= kLongestRowBytes) {
       access.index.add(row, static_cast<int64_t>(std::ceil(kPrefetchBytes / row_bytes)));
       if (pass != 0) access.value = in_costliest_pass(access);

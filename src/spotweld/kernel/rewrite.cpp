@@ -5,6 +5,7 @@
 
 #include "spotweld/ir/arithmetic.h"
 #include "spotweld/kernel/analysis.h"
+#include "spotweld/support/error.h"
 #include "spotweld/support/table.h"
 
 namespace spotweld {
@@ -142,7 +143,9 @@ std::vector<AxisId> split_axis(Kernel& kernel, AxisId axis, const Dims& inner_ex
   for (const int64_t inner : inner_extents) {
     stride /= inner;
     Expr steps_left = kernel.affine(Index(extent + stride - 1) - position);
-    if (stride > 1) steps_left = steps_left / stride;
+    const auto power = static_cast<uint64_t>(stride);
+    ensure(std::has_single_bit(power), "all but the first inner extent are powers of two");
+    if (stride > 1) steps_left = steps_left >> std::countr_zero(power);
     nest.push_back(kernel.add_axis(inner, minimum(steps_left, inner).id()));
     position.add(kernel.along(nest.back()), stride);
     all |= axis_set(nest.back());

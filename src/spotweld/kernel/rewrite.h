@@ -29,7 +29,7 @@ Kernel compact(const Kernel& kernel);
 void merge_axes(Kernel& kernel);
 
 /// Replaces a plain axis by a nest of them, outermost first, in which all but the first have the
-/// given extents. The last block of each is cut short.
+/// given extents. The last block of each is cut short. From the second on, they are powers of two.
 std::vector<AxisId> split_axis(Kernel& kernel, AxisId axis, const Dims& inner_extents);
 
 /// Replaces the loop over a plain axis by one copy of its body for each step.

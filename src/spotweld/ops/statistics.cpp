@@ -62,7 +62,9 @@ Moments moments(const Tensor& x, DimSet dims) {
 Moments pooled(const Moments& parts, DimSet dims) {
   const Value centre = mean(parts.mean, dims);
   const Value gap = parts.mean - centre;
-  return {centre, sum(parts.squared_deviations + gap * gap * parts.count, dims),
+  // Two sums, so that the parts' own need not wait for the centre, and share one pass over the
+  // data.
+  return {centre, sum(parts.squared_deviations, dims) + sum(gap * gap, dims) * parts.count,
           parts.count * reduced_count(parts.mean.sizes(), dims)};
 }
 

@@ -69,8 +69,8 @@ class Partitioner {
     std::priority_queue<std::pair<int64_t, NodeId>> ready;
     const auto offer = [&](NodeId id) {
       if (demands_[id].unplaced_users > 0) return;
-      const bool is_used = !demands_[id].uses.empty();
-      ready.emplace(is_used ? std::numeric_limits<int64_t>::max() : graph_[id].count(), id);
+      const bool grows_group = !demands_[id].uses.empty() && is_best_inlined(id);
+      ready.emplace(grows_group ? std::numeric_limits<int64_t>::max() : graph_[id].count(), id);
     };
     for (NodeId id = 0; id < graph_.size(); ++id) offer(id);
     while (!ready.empty()) {
