@@ -9,7 +9,7 @@ CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: build extension demo test bench lint format setup configure clean
+.PHONY: build extension demo test fuzz bench lint format setup configure clean
 
 build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -25,6 +25,10 @@ demo: extension
 test: build
 	ctest --preset dev --parallel $(JOBS)
 	$(BIN)/python -m pytest
+
+SEEDS ?= 1000:20999
+fuzz: build
+	SPOTWELD_SEEDS=$(SEEDS) $(BUILD)/tests/cpp/spotweld_tests --gtest_filter='RandomGraphs.*'
 
 # For example: make bench ARGS="forward --tuned-malloc"
 bench: extension

@@ -23,7 +23,7 @@ from spotweld._survey import Fallback, name_of
 class Kernel:
     ops: list[str]  # The ATen ops that it computes, in program order.
     schedule: str
-    ir: str = dataclasses.field(repr=False)  # The kernel IR, with this call's sizes.
+    ir: str = dataclasses.field(repr=False)  # The kernel IR, as scheduled.
     source: str = dataclasses.field(repr=False)  # What the target's compiler was given.
 
 

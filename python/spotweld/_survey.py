@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
+from spotweld import _host
 from spotweld._ambience import Ambience
 from spotweld._core import NodeKind
 from spotweld._examples import (
@@ -63,6 +64,9 @@ def survey(graph: fx.Graph, prober: Prober) -> dict[fx.Node, Verdict]:
     for node in list(graph.nodes):
         if _unpacks(node):
             node.all_input_nodes[0].append(node)
+        elif _is_idle_detach(node):
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            graph.erase_node(node)
     surveyor = _Surveyor(graph, prober)
     with Ambience() as ambience:
         for node in graph.nodes:
@@ -77,6 +81,24 @@ def _unpacks(node: fx.Node) -> bool:
         and isinstance(node.args[1], int)
         and isinstance(example_of(node.args[0]), tuple | list)
     )
+
+
+def _is_idle_detach(node: fx.Node) -> bool:
+    """Whether it cuts no gradient, and is only read: then it need not split a region."""
+    if node.target not in ("detach", torch.detach):
+        return False
+    source = example_of(node.all_input_nodes[0])
+    if not isinstance(source, torch.Tensor) or not is_dense(source) or source.requires_grad:
+        return False
+
+    def only_reads(user: fx.Node) -> bool:
+        result = example_of(user)
+        is_fresh = is_dense(result) and storage_of(result) != storage_of(source)
+        return is_fresh and _is_pytorch_function(user)
+
+    # A dual tensor's tangent is a gradient too, and examples do not show it.
+    has_duals = any(name_of(each) == "_enter_dual_level" for each in node.graph.nodes)
+    return all(map(only_reads, node.users)) and not has_duals and not _host.interception()
 
 
 class _Surveyor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from agreement import counting
+from agreement import assert_matches_eager, counting
 
 
 def peak_bytes(program, *args):
@@ -48,3 +48,11 @@ def test_dead_tensors_are_freed_as_soon_as_in_eager(program):
     args = randn(512, 64), randn(64, 64) / 64
     compiled = torch.compile(program, backend="spotweld")
     assert peak_bytes(compiled, *args) <= peak_bytes(program, *args)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64])
+def test_outputs_that_bypass_the_cache_are_whole(dtype):
+    # Rows of an odd length start at every alignment.
+    x = torch.randint(9, (2**24 // dtype.itemsize // 1000, 1001)).to(dtype)
+    explanation = assert_matches_eager(lambda x, row: x * row + 1, x, x[0].clone(), kernels=1)
+    assert dtype != torch.float32 or "nontemporal" in explanation.kernels[0].source

@@ -212,3 +212,9 @@ def test_the_default_dtype_is_honoured():
 def test_a_composite_outside_the_table_is_looked_into():
     assert not spotweld._core.is_known_op("cartesian_prod")
     assert_matches_eager(lambda a, b: torch.cartesian_prod(a, b) * 2, randn(3), randn(4))
+
+
+def test_a_detach_that_cuts_no_gradient_does_not_split_a_kernel():
+    assert_matches_eager(lambda x: (x * 2).detach() + 1, torch.randn(9), kernels=1)
+    needs_gradient = torch.randn(9, requires_grad=True)
+    assert_matches_eager(lambda x: x.detach() * 2 + 1, needs_gradient, fallbacks=["detach"])

@@ -19,7 +19,6 @@ namespace {
 
 // The additions that are worth waking another thread for.
 constexpr double kWorkPerTask = 300'000;
-constexpr int64_t kCacheLine = 64;
 
 struct NativeCode final : Code {
   explicit NativeCode(LoadedFunction loaded) : loaded(std::move(loaded)) {}

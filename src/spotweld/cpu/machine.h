@@ -3,6 +3,8 @@
 
 namespace spotweld::cpu {
 
+constexpr int kCacheLine = 64;
+
 /// The processor that code is generated for.
 struct Machine {
   std::string name;      ///< As LLVM calls it: "znver2".

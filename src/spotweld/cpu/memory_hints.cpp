@@ -105,7 +105,9 @@ void add_memory_hints(Kernel& kernel, const Schedule& schedule) {
   for (Effect& store : kernel.effects) {
     // What is overwritten has just been read.
     if (store.kind != Effect::Kind::Store || store.overwrites) continue;
-    store.streams = hints.is_stream(store, kLeastStreamedBytes);
+    // A line that is written in many small pieces may leave before it is whole.
+    const bool fills_lines = 2 * schedule.lanes * byte_size(store.dtype) >= kCacheLine;
+    store.streams = fills_lines && hints.is_stream(store, kLeastStreamedBytes);
     if (!store.streams) prefetch(store);
   }
   kernel.effects.insert(kernel.effects.end(), prefetches.begin(), prefetches.end());

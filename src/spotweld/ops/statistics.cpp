@@ -43,13 +43,17 @@ Value Moments::variance(double correction) const {
   return squared_deviations / std::max(static_cast<double>(count) - correction, 0.0);
 }
 
-Moments moments(const Tensor& x, DimSet dims) {
-  const Value value = x.operand();
+Moments row_moments(const Tensor& x, DimSet dims) {
   const bool rereads_cache =
       has_innermost(x.layout(), dims) && reduced_count(x.sizes(), dims) <= kCachedRow;
-  if (rereads_cache || x.dtype() == DType::F64 || x.count() == 0) {
+  return rereads_cache ? moments_about(x.operand(), mean(x.operand(), dims), dims)
+                       : moments(x, dims);
+}
+
+Moments moments(const Tensor& x, DimSet dims) {
+  const Value value = x.operand();
+  if (x.dtype() == DType::F64 || x.count() == 0)
     return moments_about(value, mean(value, dims), dims);
-  }
   // One pass over memory. The first element is a poor centre, but f64 has the bits to spare.
   Value first = value;
   for (size_t d = 0; d < x.rank(); ++d) {

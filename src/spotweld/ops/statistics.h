@@ -19,8 +19,11 @@ struct Moments {
   Value variance(double correction = 0) const;
 };
 
-/// As accurate as eager's, however far the data is from zero.
+/// As accurate as eager's, however far the data is from zero. Squares are formed in f64.
 Moments moments(const Tensor& x, DimSet dims);
+
+/// Faster on short rows, for the norms whose squares can overflow f32 in eager too.
+Moments row_moments(const Tensor& x, DimSet dims);
 
 /// The moments of the union of equally large sets, which lie along `dims`.
 Moments pooled(const Moments& parts, DimSet dims);

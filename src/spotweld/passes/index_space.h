@@ -62,6 +62,8 @@ class IndexSpace {
   const Atom& atom(int id) const { return atoms_[id]; }
   int atom_of(AxisId axis) const { return axes_[axis]; }
   int axis_count() const { return axes_.count(); }
+  /// The divisions and loaded positions that a kernel would have to compute.
+  int computed_atoms() const { return atoms_.count() - axes_.count(); }
 
  private:
   bool split_towards(const Index& index, int64_t divisor);

@@ -1,7 +1,7 @@
 #include "spotweld/passes/lower.h"
 
 #include <algorithm>
-#include <numeric>
+#include <unordered_map>
 
 #include "spotweld/ir/arithmetic.h"
 #include "spotweld/kernel/rewrite.h"
@@ -138,8 +138,10 @@ class Lowering {
   }
 
   Index lower(const Index& index) {
-    return space_.normalize(index).substitute(
-        [&](int id) { return kernel_.index_of(lower(space_.atom(id)).id()); });
+    return space_.normalize(index).substitute([&](int id) {
+      if (!atoms_.contains(id)) atoms_.emplace(id, lower(space_.atom(id)).id());
+      return kernel_.index_of(atoms_.at(id));
+    });
   }
 
   Expr lower(const IndexSpace::Atom& atom) {
@@ -170,6 +172,7 @@ class Lowering {
   Kernel kernel_;
   Table<std::optional<Expr>> values_;
   Table<AxisId> axes_;
+  std::unordered_map<int, ExprId> atoms_;
 };
 
 }  // namespace

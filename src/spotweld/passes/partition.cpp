@@ -20,6 +20,7 @@ constexpr size_t kMostCopies = 16;
 constexpr size_t kMostSinks = 16;
 constexpr int kMostOperations = 500;
 constexpr int kMostAxes = 40;
+constexpr int kMostComputedAtoms = 32;
 // A Concat inside a kernel computes every piece for every element.
 constexpr size_t kMostPieces = 4;
 // Fewer elements in a row fill neither a vector nor a cache line.
@@ -132,6 +133,8 @@ class Partitioner {
       const Group& group = groups_[use.group];
       const AxisSet axes = axes_of(use);
       if (group.operations > kMostOperations || group.space.axis_count() > kMostAxes) return false;
+      if (node.is<prim::Reshape>() && group.space.computed_atoms() > kMostComputedAtoms)
+        return false;
       if (traits_[id].reduced != Reduced::No && !has_level_for(id, group, axes)) return false;
       const bool runs_once =
           traits_[id].reduced != Reduced::No || node.count() <= limits_.table_elements;
@@ -208,6 +211,14 @@ class Partitioner {
     if (!has_level_for(id, group, axes) && !(only_checks && traits_[id].reduced == Reduced::No))
       return false;
 
+    // A check that runs first lets a write happen in place.
+    const auto is_check = [](const Sink& sink) { return !sink.placement; };
+    const auto is_write = [&](const Placement& placement) { return is_rewritten(placement); };
+    if (graph_[id].is<prim::Check>() && writes_arguments(group)) return false;
+    if (std::ranges::any_of(demands_[id].placements, is_write) &&
+        std::ranges::any_of(group.sinks, is_check))
+      return false;
+
     std::vector<GroupId> readers = demands_[id].readers;
     for (const UseRef use : only_checks ? std::vector<UseRef>() : demands_[id].uses) {
       if (use.group != site.group) {
@@ -217,6 +228,16 @@ class Partitioner {
       }
     }
     return !reaches(std::move(readers), site.group);
+  }
+
+  bool is_rewritten(const Placement& placement) const {
+    return buffers_[placement.buffer].kind == Buffer::Kind::Rewritten;
+  }
+
+  bool writes_arguments(const Group& group) const {
+    return std::ranges::any_of(group.sinks, [&](const Sink& sink) {
+      return sink.placement && is_rewritten(*sink.placement);
+    });
   }
 
   bool reaches(std::vector<GroupId> from, GroupId goal) const {
@@ -323,11 +344,7 @@ class Partitioner {
     }
     std::priority_queue<std::pair<bool, GroupId>> ready;
     const auto offer = [&](GroupId id) {
-      if (waiting_for[id] > 0) return;
-      const bool is_pure = std::ranges::none_of(groups_[id].sinks, [&](const Sink& sink) {
-        return sink.placement && buffers_[sink.placement->buffer].kind == Buffer::Kind::Rewritten;
-      });
-      ready.emplace(is_pure, id);
+      if (waiting_for[id] == 0) ready.emplace(!writes_arguments(groups_[id]), id);
     };
     for (GroupId id = 0; id < groups_.count(); ++id) offer(id);
     std::vector<Group> ordered;

@@ -29,6 +29,7 @@ bool has_check(const Kernel& kernel) {
 
 struct Executable::State {
   std::vector<OutputSpec> outputs;
+  std::vector<int64_t> output_bytes;
   std::optional<Graph> interpreted;
   Table<Buffer> buffers;
   TemporaryLayout temporaries;
@@ -38,7 +39,12 @@ struct Executable::State {
 
   void compile(const Graph& graph, const Target& target, const Options& options) {
     KernelSequence plan = plan_kernels(graph, target.limits(), options);
-    temporaries = lay_out_temporaries(plan);
+    for (const OutputSpec& output : outputs) {
+      // Gaps between an output's elements are the caller's.
+      const int64_t count = element_count(output.layout.sizes);
+      output_bytes.push_back(output.layout.span() == count ? count * byte_size(output.dtype) : 0);
+    }
+    temporaries = lay_out_temporaries(plan, output_bytes);
     for (PlannedKernel& planned : plan.kernels) {
       if (has_check(planned.kernel)) last_checking_step = steps.size();
       std::unique_ptr<Launch> launch = target.schedule(std::move(planned.kernel));
@@ -52,11 +58,14 @@ struct Executable::State {
   void* address_of(BufferId id, const Memory& memory, const Scratch& scratch) const {
     const auto index = static_cast<size_t>(buffers[id].index);
     switch (buffers[id].kind) {
-      case Buffer::Kind::Temporary:
-        return scratch.data() + std::max<int64_t>(temporaries.offsets[id], 0);
+      case Buffer::Kind::Temporary: {
+        const auto [output, offset] = temporaries.homes[id];
+        void* block =
+            output == Home::kScratch ? scratch.data() : memory.outputs[static_cast<size_t>(output)];
+        return static_cast<std::byte*>(block) + offset;
+      }
       case Buffer::Kind::Output:
-        prefer_huge_pages(memory.outputs[index],
-                          outputs[index].layout.span() * byte_size(outputs[index].dtype));
+        prefer_huge_pages(memory.outputs[index], output_bytes[index]);
         return memory.outputs[index];
       default: return memory.arguments[index];
     }
@@ -102,7 +111,7 @@ void Executable::run(const Memory& memory, Threads& threads) const {
     ++stats().launched;
     return interpret(*state.interpreted, memory);
   }
-  const Scratch scratch(state.temporaries.bytes);
+  const Scratch scratch(state.temporaries.scratch_bytes);
   thread_local std::vector<void*> addresses;
   addresses.clear();
   for (BufferId id = 0; id < state.buffers.count(); ++id)
@@ -118,7 +127,7 @@ void Executable::run(const Memory& memory, Threads& threads) const {
 
 int Executable::kernel_count() const { return static_cast<int>(state_->steps.size()); }
 
-int64_t Executable::temporary_bytes() const { return state_->temporaries.bytes; }
+int64_t Executable::temporary_bytes() const { return state_->temporaries.scratch_bytes; }
 
 std::vector<KernelReport> Executable::report() const {
   std::vector<KernelReport> reports;

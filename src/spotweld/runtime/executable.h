@@ -39,7 +39,7 @@ class Executable {
   void run(const Memory& memory, Threads& threads) const;
 
   int kernel_count() const;
-  /// The memory that a run needs for values passed between kernels.
+  /// The memory that a run needs, beyond its outputs, for values passed between kernels.
   int64_t temporary_bytes() const;
   std::vector<KernelReport> report() const;
 

@@ -1,39 +1,84 @@
 #include "spotweld/runtime/temporaries.h"
 
+#include <algorithm>
+#include <limits>
 #include <map>
 
 #include "spotweld/kernel/analysis.h"
 
 namespace spotweld {
+namespace {
 
-TemporaryLayout lay_out_temporaries(const KernelSequence& plan) {
-  constexpr int64_t kAlignment = 64;
-  Table<size_t> last_use(plan.buffers.count());
-  for (size_t at = 0; at < plan.kernels.size(); ++at) {
-    const Kernel& kernel = plan.kernels[at].kernel;
-    for (const ExprId id : live_exprs(kernel, ExprKind::Load)) last_use[kernel[id].id] = at;
-    for (const Effect& effect : kernel.effects) {
-      if (effect.kind == Effect::Kind::Store) last_use[effect.id] = at;
+constexpr int64_t kAlignment = 64;
+
+/// The first and last kernels that touch a buffer.
+struct Lifetime {
+  int first = std::numeric_limits<int>::max();
+  int last = -1;
+};
+
+Table<Lifetime> lifetimes_of(const KernelSequence& plan) {
+  Table<Lifetime> lives(plan.buffers.count());
+  int at = 0;
+  const auto touch = [&](BufferId id) { lives[id] = {std::min(lives[id].first, at), at}; };
+  for (const PlannedKernel& planned : plan.kernels) {
+    for (const ExprId id : live_exprs(planned.kernel, ExprKind::Load)) touch(planned.kernel[id].id);
+    for (const Effect& effect : planned.kernel.effects) {
+      if (effect.kind == Effect::Kind::Store) touch(effect.id);
     }
+    ++at;
   }
+  return lives;
+}
 
-  TemporaryLayout layout{Table<int64_t>(plan.buffers.count(), -1)};
-  std::map<int64_t, BufferId> alive;  // By offset.
-  for (size_t at = 0; at < plan.kernels.size(); ++at) {
-    for (const Effect& store : plan.kernels[at].kernel.effects) {
-      if (store.kind != Effect::Kind::Store) continue;
-      const Buffer& buffer = plan.buffers[store.id];
-      if (buffer.kind != Buffer::Kind::Temporary || layout.offsets[store.id] >= 0) continue;
+/// Memory that is free before kernel `until`, and the temporaries in it, by offset.
+struct Block {
+  int output;
+  int64_t bytes;
+  int until;
+  std::multimap<int64_t, BufferId> tenants = {};
+};
+
+}  // namespace
+
+TemporaryLayout lay_out_temporaries(const KernelSequence& plan,
+                                    std::span<const int64_t> output_bytes) {
+  const Table<Buffer>& buffers = plan.buffers;
+  const Table<Lifetime> lives = lifetimes_of(plan);
+  std::vector<Block> blocks;
+  std::vector<BufferId> temporaries;
+  for (BufferId id = 0; id < buffers.count(); ++id) {
+    if (lives[id].last < 0) continue;
+    const int index = buffers[id].index;
+    if (buffers[id].kind == Buffer::Kind::Temporary) temporaries.push_back(id);
+    if (buffers[id].kind == Buffer::Kind::Output)
+      blocks.push_back({index, output_bytes[static_cast<size_t>(index)], lives[id].first});
+  }
+  blocks.push_back(
+      {Home::kScratch, std::numeric_limits<int64_t>::max(), std::numeric_limits<int>::max()});
+
+  // The largest first, so that small ones fill gaps rather than make them. Among equals the latest
+  // first, so that a chain alternates with its output.
+  std::ranges::stable_sort(temporaries, std::greater(), [&](BufferId id) {
+    return std::pair(buffers[id].bytes, lives[id].last);
+  });
+  TemporaryLayout layout{Table<Home>(buffers.count())};
+  for (const BufferId id : temporaries) {
+    const int64_t bytes = buffers[id].bytes;
+    for (Block& block : blocks) {
       int64_t offset = 0;
-      for (const auto& [start, other] : alive) {
-        if (offset + buffer.bytes <= start) break;
-        offset = round_up(start + plan.buffers[other].bytes, kAlignment);
+      for (const auto& [start, other] : block.tenants) {
+        if (lives[other].last < lives[id].first || lives[id].last < lives[other].first) continue;
+        if (offset + bytes <= start) break;
+        offset = std::max(offset, round_up(start + buffers[other].bytes, kAlignment));
       }
-      alive.emplace(offset, store.id);
-      layout.offsets[store.id] = offset;
-      layout.bytes = std::max(layout.bytes, offset + buffer.bytes);
+      if (lives[id].last >= block.until || offset + bytes > block.bytes) continue;
+      block.tenants.emplace(offset, id);
+      layout.homes[id] = {block.output, offset};
+      if (block.output == Home::kScratch)
+        layout.scratch_bytes = std::max(layout.scratch_bytes, offset + bytes);
+      break;
     }
-    std::erase_if(alive, [&](const auto& entry) { return last_use[entry.second] <= at; });
   }
   return layout;
 }

@@ -1,15 +1,26 @@
 #pragma once
+#include <span>
+
 #include "spotweld/passes/pipeline.h"
 
 namespace spotweld {
 
-/// Where the temporaries of a plan lie in one block of memory.
-struct TemporaryLayout {
-  Table<int64_t> offsets;  ///< In bytes, by buffer.
-  int64_t bytes = 0;
+/// Where a temporary lies.
+struct Home {
+  static constexpr int kScratch = -1;
+
+  int output = kScratch;  ///< An output that is not yet written, or the run's block of scratch.
+  int64_t offset = 0;     ///< In bytes.
 };
 
-/// A temporary takes over the memory of those whose last reader has run.
-TemporaryLayout lay_out_temporaries(const KernelSequence& plan);
+struct TemporaryLayout {
+  Table<Home> homes;  ///< By buffer.
+  int64_t scratch_bytes = 0;
+};
+
+/// Temporaries that are never alive together share memory. Outputs exist for the whole run, where
+/// eager would allocate them late, so they lend `output_bytes` each until they are written.
+TemporaryLayout lay_out_temporaries(const KernelSequence& plan,
+                                    std::span<const int64_t> output_bytes);
 
 }  // namespace spotweld

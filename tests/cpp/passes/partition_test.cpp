@@ -103,6 +103,27 @@ TEST(Partition, DoesNotCopyAStencilExponentially) {
   EXPECT_TRUE(matches_interpreter(g, cpu_target()));
 }
 
+TEST(Partition, PlansAChainOfUnalignedReshapes) {
+  Graph g;
+  Value x = g.input(DType::I32, {210});
+  for (int step = 0; step < 40; ++step) {
+    x = permute(reshape(permute(reshape(x, {35, 6}), {1, 0}) + 1, {14, 15}), {1, 0}) * 3;
+  }
+  g.output(x);
+  EXPECT_TRUE(matches_interpreter(g, cpu_target()));
+}
+
+TEST(Temporaries, AlternateWithTheOutput) {
+  Graph g;
+  Value x = g.input(kF32, {64, 64});
+  for (size_t step = 0; step < 16; ++step) x = softmax(x * 9, dim_set(step % 2));
+  g.output(x);
+  const Executable program(g, cpu_target());
+  EXPECT_GT(program.kernel_count(), 8);
+  EXPECT_LT(program.temporary_bytes(), 2 * x.count() * byte_size(kF32));
+  EXPECT_TRUE(matches_interpreter(g, cpu_target(), 1e-3));
+}
+
 TEST(InPlace, OverwritesWhatOnlyItsOwnRowReads) {
   Graph g;
   const Value x = g.input(kF32, {9, 70});
@@ -118,11 +139,22 @@ TEST(InPlace, GoesThroughATemporaryToOverwriteWithItsOwnTranspose) {
   expect_plan(g, 2, true);
 }
 
+TEST(InPlace, SeesThatInterleavedViewsLieApart) {
+  for (const int64_t offset : {1, 2}) {
+    Graph g;
+    for (const Layout& part : {Layout{{9, 20}, {50, 2}, 0}, Layout{{9, 20}, {50, 2}, offset}}) {
+      g.write(0, part, g.input(0, kF32, part) + part.offset);
+    }
+    EXPECT_EQ(Executable(g, cpu_target()).temporary_bytes() == 0, offset == 1);
+    EXPECT_TRUE(matches_interpreter(g, cpu_target()));
+  }
+}
+
 TEST(InPlace, WritesNothingIfACheckFails) {
   Graph g;
   const Value x = g.input(DType::I32, {500});
   g.write(0, Layout::contiguous({500}), 100 / check(x, ne(x, 0), ErrorKind::Runtime, "divisor "));
-  expect_plan(g, 2, true);
+  expect_plan(g, 2, false);
 }
 
 }  // namespace

@@ -97,3 +97,15 @@ def test_softmax_widens_on_request():
         return x.softmax(0, dtype=torch.float32), torch._softmax(x, 1, False)
 
     assert_matches_eager(program, torch.randn(4, 9).half())
+
+
+@pytest.mark.parametrize("scale", [1e19, 1e-25])
+def test_deviation_of_data_whose_squares_leave_float32(scale):
+    assert_matches_eager(lambda x: x.std(1), torch.randn(3, 100) * scale, rtol=1e-6, atol=0)
+
+
+def test_distances_between_rows():
+    def program(x, y, z):
+        return torch.pairwise_distance(x, y), torch.triplet_margin_loss(x, y, z)
+
+    assert_matches_eager(program, *torch.randn(3, 5, 37))

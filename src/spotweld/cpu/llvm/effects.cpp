@@ -8,8 +8,6 @@
 namespace spotweld::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
-
 /// The stores that fill the gaps of `first`, which has this stride, in order; or just `first`.
 std::vector<const Effect*> interleaved_with(const Effect& first, int64_t stride,
                                             std::span<const Effect* const> effects) {
@@ -60,7 +58,7 @@ void Expressions::store(std::span<const Effect* const> interleaved) {
   std::vector<Reg> values;
   if (first.streams && step_.mask == nullptr) {
     for (int copy = 0; copy < step_.copies; ++copy) values.push_back(stored(first, copy));
-    return stream_vectors(b_, address(0).first, values);
+    return stream_vectors(b_, address(0).first, values, schedule_.lanes * byte_size(first.dtype));
   }
   for (int copy = 0; copy < step_.copies; ++copy) {
     values.clear();

@@ -125,10 +125,10 @@ void store_interleaved(Builder& b, const VectorAddress& address, std::span<const
   with_mask(b, mask, {}, [&] { store_all(mask); }, [&] { store_all(nullptr); });
 }
 
-void stream_vectors(Builder& b, Reg first, std::span<const Reg> values) {
+void stream_vectors(Builder& b, Reg first, std::span<const Reg> values, int bytes_each) {
   LLVMContextRef context = LLVMGetModuleContext(b.module());
   Type type = LLVMTypeOf(values[0]);
-  const auto alignment = static_cast<unsigned>(b.machine().vector_bytes);
+  const auto alignment = static_cast<unsigned>(std::min(bytes_each, b.machine().vector_bytes));
   const auto store_all = [&](bool streams) {
     for (size_t i = 0; i < values.size(); ++i) {
       Reg store = b.store(values[i], b.offset(type, first, b.i64(static_cast<int64_t>(i))));

@@ -24,7 +24,7 @@ void store_interleaved(Builder& b, const VectorAddress& address, std::span<const
                        Reg mask);
 
 /// Stores contiguous lanes around the cache, where their address is aligned for that.
-void stream_vectors(Builder& b, Reg first, std::span<const Reg> values);
+void stream_vectors(Builder& b, Reg first, std::span<const Reg> values, int bytes_each);
 
 /// Transposes a square of as many vectors as they have lanes.
 void transpose_square(Builder& b, std::vector<Reg>& rows);

@@ -71,7 +71,7 @@ Results layer_norm(const OpCall& op) {
   const Parameter bias = op.optional_tensor(3);
   const DimSet dims = trailing_dims(x, op.integers(1), {weight, bias});
   const DType saved = parameter_dtype(x, {weight, bias});
-  const Moments m = moments(x, dims);
+  const Moments m = row_moments(x, dims);
   const Standardizer by = standardizer(m, op.real(4), x.dtype());
 
   Value y = (x.operand() - by.mean) * by.inverse_deviation;
@@ -150,7 +150,7 @@ Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double e
     const auto split = [&](const Parameter& parameter) {
       return parameter ? Parameter(split_channels(*parameter, groups)) : std::nullopt;
     };
-    by = standardizer(moments(grouped, dims), eps, x.dtype());
+    by = standardizer(row_moments(grouped, dims), eps, x.dtype());
     y = reshape(normalize_channels(grouped.operand(), by, split(weight), split(bias)), x.sizes());
   } else {
     // A group is a few neighbours in each pixel. Only a sweep over all channels fills vectors.

@@ -220,7 +220,7 @@ void add_reductions(Table& table) {
   table.add({"count_nonzero", "count_nonzero.dim_IntList"}, count_nonzero);
   table.add({"cumsum"}, cumsum);
   table.add({"logsumexp"}, logsumexp);
-  table.add({"linalg_vector_norm"}, vector_norm);
+  table.add({"linalg_vector_norm", "norm.ScalarOpt_dim"}, vector_norm);
 
   add_extremes(table, "max", Fn::Max);
   add_extremes(table, "min", Fn::Min);
