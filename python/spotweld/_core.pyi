@@ -103,7 +103,13 @@ class Host:
 
 class Region:
     def __init__(
-        self, host: Host, program: Program, options: Options, fallback: Callable[..., Any], /
+        self,
+        host: Host,
+        program: Program,
+        options: Options,
+        donated: Sequence[int],
+        fallback: Callable[..., Any],
+        /,
     ) -> None: ...
     def run(self, *arguments: object) -> Any: ...
     def report(self, *arguments: object) -> list[KernelReport]: ...

@@ -73,6 +73,10 @@ class Prober:
         return self._known[key]
 
 
+def is_library_op(name: str) -> bool:
+    return name in _LIBRARY_REASONS
+
+
 def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
     examples = (x for node in graph.nodes for x in tensors_in(example_of(node)))
     modes = (x.fake_mode for x in examples if isinstance(x, FakeTensor))

@@ -10,11 +10,12 @@ import torch
 from torch import fx
 
 from spotweld import _core, _host
-from spotweld._examples import CORE_DTYPES, example_of
+from spotweld._examples import CORE_DTYPES, example_of, tensors_in
 from spotweld._fragment import Source
 from spotweld._options import Options
+from spotweld._probe import is_library_op
 from spotweld._stats import count_fallback
-from spotweld._survey import Verdict
+from spotweld._survey import Verdict, name_of
 from spotweld._symbols import Expr
 
 _HOST = _core.Host(_host)
@@ -34,7 +35,25 @@ class Region:
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
         self.extras: list[torch.Tensor | Expr] = []  # Constants, and numbers that no input holds.
         fallback = _Fallback(nodes, self.inputs, self.outputs, options.strict)
-        self.core = _core.Region(_HOST, self._program(verdicts), options.for_core(), fallback)
+        program, donated = self._program(verdicts), self._donated(verdicts)
+        self.core = _core.Region(_HOST, program, options.for_core(), donated, fallback)
+
+    def _donated(self, verdicts: dict[fx.Node, Verdict]) -> list[int]:
+        """The library's results that only this region reads. Outputs may overwrite them."""
+        # Those may be views of a hidden tensor, which the caller or autograd could notice.
+        for user in (user for node in self.outputs for user in node.users):
+            if user.op == "output" or any(x.requires_grad for x in tensors_in(example_of(user))):
+                return []
+        inside = set(self.nodes)
+        return [
+            number
+            for number, input in enumerate(self.inputs)
+            if verdicts[input].kind == _core.NodeKind.FOREIGN
+            and is_library_op(name_of(input))
+            and not verdicts[input].aliases
+            and not any(x.requires_grad for x in tensors_in(example_of(input)))
+            and inside.issuperset(input.users)
+        ]
 
     def _program(self, verdicts: dict[fx.Node, Verdict]) -> _core.Program:
         builder = _core.ProgramBuilder()

@@ -176,7 +176,8 @@ void bind_runtime(nb::module_& module) {
       .def_ro("source", &KernelReport::source);
   nb::class_<TorchHost>(module, "Host").def(nb::init<nb::handle>());
   nb::class_<TorchRegion>(module, "Region")
-      .def(nb::init<TorchHost&, Program, const Options&, nb::callable>(), nb::keep_alive<1, 2>())
+      .def(nb::init<TorchHost&, Program, const Options&, std::vector<int>, nb::callable>(),
+           nb::keep_alive<1, 2>())
       .def("run", &TorchRegion::run)
       .def("report", &TorchRegion::report);
   module.def("counters", [] {

@@ -50,9 +50,9 @@ struct TorchRegion::Recipe {
 };
 
 TorchRegion::TorchRegion(TorchHost& host, Program program, const Options& options,
-                         nb::callable fallback)
+                         std::vector<int> donated, nb::callable fallback)
     : host_(host),
-      region_(std::move(program), cpu_target(), options),
+      region_(std::move(program), cpu_target(), options, std::move(donated)),
       fallback_(std::move(fallback)) {}
 
 std::shared_ptr<const Plan> TorchRegion::plan_for(const nb::args& arguments,
@@ -89,7 +89,12 @@ nb::object TorchRegion::launch(const Recipe& recipe, const nb::args& arguments,
 
   std::vector<nb::object> outputs(recipe.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const nb::handle dtype = host_.dtype(plan.executable.outputs()[i].dtype);
+    const OutputSpec& spec = plan.executable.outputs()[i];
+    if (spec.argument != Result::kFresh) {
+      outputs[i] = arguments[spec.argument];
+      continue;
+    }
+    const nb::handle dtype = host_.dtype(spec.dtype);
     const PythonLayout& layout = recipe.outputs[i];
     outputs[i] = host_.allocate(layout.sizes, layout.strides, dtype, addresses[count + i]);
   }

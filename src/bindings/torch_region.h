@@ -13,7 +13,8 @@ namespace spotweld {
 class TorchRegion {
  public:
   /// `fallback(reason, *arguments)` takes over a call that turns out to be Unsupported.
-  TorchRegion(TorchHost& host, Program program, const Options& options, nb::callable fallback);
+  TorchRegion(TorchHost& host, Program program, const Options& options, std::vector<int> donated,
+              nb::callable fallback);
 
   /// Returns the only result, or else a tuple.
   nb::object run(const nb::args& arguments);

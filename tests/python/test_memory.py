@@ -56,3 +56,29 @@ def test_outputs_that_bypass_the_cache_are_whole(dtype):
     x = torch.randint(9, (2**24 // dtype.itemsize // 1000, 1001)).to(dtype)
     explanation = assert_matches_eager(lambda x, row: x * row + 1, x, x[0].clone(), kernels=1)
     assert dtype != torch.float32 or "nontemporal" in explanation.kernels[0].source
+
+
+def test_an_activation_overwrites_the_product_that_only_it_reads():
+    def f(x, up, down):
+        return F.linear(F.gelu(F.linear(x, up)), down)
+
+    args = randn(256, 8), randn(512, 8), randn(8, 512)
+    assert peak_bytes(torch.compile(f, backend="spotweld"), *args) < 1.5 * 256 * 512 * 4
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda y: y.softmax(1),
+        lambda y: y.softmax(0) + y.sum(1),
+        lambda y: y + y.t(),
+        lambda y: y.flip(0) * 2,
+        lambda y: (y + 1) @ (y * 2),
+        lambda y: (y + 1) @ y,
+        lambda y: (y + 1) @ y.t(),
+        lambda y: (y + 1) @ y.relu_(),
+    ],
+)
+def test_a_product_is_overwritten_only_once_it_is_dead(between):
+    x = randn(70, 70) / 8
+    assert_matches_eager(lambda x: between(x @ x) @ x, x, fallbacks=["matmul"], rtol=0, atol=1e-4)

@@ -201,6 +201,13 @@ class Graph {
 
 inline const Node& Value::node() const { return (*graph_)[id_]; }
 
+/// An argument that nothing reads after the call, so that a like output may take its memory.
+struct Donation {
+  int argument;
+  DType dtype;
+  Layout layout;
+};
+
 /// The addresses that one run of a graph uses, by argument number and by output number.
 struct Memory {
   std::span<void* const> arguments;

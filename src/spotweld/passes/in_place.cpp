@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "spotweld/kernel/analysis.h"
 
@@ -97,6 +98,9 @@ std::set<BufferId> overlapping_writes(const Graph& graph) {
 }
 
 std::set<BufferId> mark_overwrites(KernelSequence& plan) {
+  for (PlannedKernel& planned : plan.kernels) {
+    for (Effect& effect : planned.kernel.effects) effect.overwrites = false;
+  }
   std::set<BufferId> unsafe;
   const auto is_rewritten = [](const Buffer& buffer) {
     return buffer.kind == Buffer::Kind::Rewritten;
@@ -126,6 +130,32 @@ std::set<BufferId> mark_overwrites(KernelSequence& plan) {
     }
   }
   return unsafe;
+}
+
+std::vector<int> reuse_donations(const Graph& graph, std::span<const Donation> donations,
+                                 KernelSequence& plan) {
+  std::vector<int> taken;
+  BufferId next = graph.argument_count();
+  for (const Result& result : graph.results()) {
+    Buffer& buffer = plan.buffers[next++];
+    if (result.argument != Result::kFresh) continue;
+    const Node& node = graph[result.node];
+    const auto take = [&](const Donation& donation) {
+      if (donation.dtype != node.dtype || donation.layout != Layout{node.sizes, result.strides} ||
+          donation.argument >= graph.argument_count() ||
+          std::ranges::count(taken, donation.argument) > 0) {
+        return false;
+      }
+      const Buffer fresh = std::exchange(buffer, {Buffer::Kind::Rewritten, donation.argument});
+      if (mark_overwrites(plan).empty()) return true;
+      buffer = fresh;
+      mark_overwrites(plan);
+      return false;
+    };
+    const auto donation = std::ranges::find_if(donations, take);
+    taken.push_back(donation == donations.end() ? Result::kFresh : donation->argument);
+  }
+  return taken;
 }
 
 }  // namespace spotweld

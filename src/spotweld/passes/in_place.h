@@ -14,4 +14,9 @@ std::set<BufferId> overlapping_writes(const Graph& graph);
 /// cannot be made safe that way.
 std::set<BufferId> mark_overwrites(KernelSequence& plan);
 
+/// Lets outputs overwrite donated arguments of the same dtype and layout, where that is safe as the
+/// kernels stand. Gives the argument that each output takes, or Result::kFresh.
+std::vector<int> reuse_donations(const Graph& graph, std::span<const Donation> donations,
+                                 KernelSequence& plan);
+
 }  // namespace spotweld

@@ -5,6 +5,7 @@
 
 #include "spotweld/interpreter/interpreter.h"
 #include "spotweld/ir/printer.h"
+#include "spotweld/passes/in_place.h"
 #include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/memory.h"
 #include "spotweld/runtime/kernel_cache.h"
@@ -37,9 +38,12 @@ struct Executable::State {
   std::vector<Step> steps;
   size_t last_checking_step = 0;
 
-  void compile(const Graph& graph, const Target& target, const Options& options) {
+  void compile(const Graph& graph, const Target& target, const Options& options,
+               std::span<const Donation> donations) {
     KernelSequence plan = plan_kernels(graph, target.limits(), options);
-    for (const OutputSpec& output : outputs) {
+    const std::vector<int> reused = reuse_donations(graph, donations, plan);
+    for (OutputSpec& output : outputs) {
+      output.argument = reused[output_bytes.size()];
       // Gaps between an output's elements are the caller's.
       const int64_t count = element_count(output.layout.sizes);
       output_bytes.push_back(output.layout.span() == count ? count * byte_size(output.dtype) : 0);
@@ -79,7 +83,8 @@ struct Executable::State {
   }
 };
 
-Executable::Executable(const Graph& graph, Target& target, const Options& options)
+Executable::Executable(const Graph& graph, Target& target, const Options& options,
+                       std::span<const Donation> donations)
     : state_(std::make_unique<State>()) {
   for (const Result& result : graph.results()) {
     const Node& node = graph[result.node];
@@ -91,7 +96,7 @@ Executable::Executable(const Graph& graph, Target& target, const Options& option
     return;
   }
   try {
-    state_->compile(graph, target, options);
+    state_->compile(graph, target, options, donations);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Internal) throw;
     throw Error(error.kind(),

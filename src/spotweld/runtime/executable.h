@@ -14,6 +14,8 @@ class Target;
 struct OutputSpec {
   DType dtype;
   Layout layout;
+  /// The donated argument that holds it after a run, if it needs no memory of its own.
+  int argument = Result::kFresh;
 };
 
 /// What `explain` shows of one kernel.
@@ -27,7 +29,8 @@ struct KernelReport {
 /// A graph, compiled: kernels to launch in order. Any number of threads may run it at once.
 class Executable {
  public:
-  Executable(const Graph& graph, Target& target, const Options& options = {});
+  Executable(const Graph& graph, Target& target, const Options& options = {},
+             std::span<const Donation> donations = {});
   ~Executable();
   Executable(Executable&&) noexcept;
   Executable& operator=(Executable&&) noexcept;

@@ -96,18 +96,37 @@ std::vector<ArgumentSpec> specs_of(std::span<const Argument> arguments,
   return specs;
 }
 
+/// An argument that the program writes to, or hands back, is not dead after all.
+std::vector<Donation> donations_of(const std::vector<int>& donated,
+                                   const std::vector<ArgumentSpec>& specs,
+                                   const Decomposed& decomposed) {
+  std::vector<Donation> donations;
+  for (const int argument : donated) {
+    const auto* tensor = std::get_if<TensorSpec>(&specs.at(static_cast<size_t>(argument)));
+    const bool is_returned =
+        std::ranges::any_of(decomposed.returned, [&](const Returned& returned) {
+          return returned.from == Returned::From::Argument && returned.index == argument;
+        });
+    if (tensor == nullptr || is_returned || std::ranges::count(decomposed.written, argument) > 0)
+      continue;
+    donations.push_back({argument, tensor->dtype, tensor->layout});
+  }
+  return donations;
+}
+
 }  // namespace
 
 struct Region::State {
   Program program;
   Target& target;
   Options options;
+  std::vector<int> donated;
   bool mutates = may_mutate(program);
   LruCache<const Plan> plans{kPlansPerRegion};
 };
 
-Region::Region(Program program, Target& target, const Options& options)
-    : state_(new State{std::move(program), target, options}) {}
+Region::Region(Program program, Target& target, const Options& options, std::vector<int> donated)
+    : state_(new State{std::move(program), target, options, std::move(donated)}) {}
 
 Region::~Region() = default;
 
@@ -118,10 +137,11 @@ std::shared_ptr<const Plan> Region::plan_for(std::span<const Argument> arguments
   if (auto plan = state_->plans.find(key)) return plan;
 
   ++stats().planned;
-  Decomposed decomposed =
-      decompose(state_->program, specs_of(arguments, overlaps), state_->options);
+  const std::vector<ArgumentSpec> specs = specs_of(arguments, overlaps);
+  Decomposed decomposed = decompose(state_->program, specs, state_->options);
+  const std::vector<Donation> donations = donations_of(state_->donated, specs, decomposed);
   auto plan = std::make_shared<const Plan>(
-      Plan{Executable(decomposed.graph, state_->target, state_->options),
+      Plan{Executable(decomposed.graph, state_->target, state_->options, donations),
            std::move(decomposed.returned), std::move(decomposed.written)});
   state_->plans.insert(key, plan);
   return plan;

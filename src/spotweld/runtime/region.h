@@ -31,7 +31,9 @@ struct Plan {
 /// number of plans, each for an exact signature. Thread-safe.
 class Region {
  public:
-  Region(Program program, Target& target, const Options& options = {});
+  /// `donated` arguments share memory with nothing, and are dead after each call.
+  Region(Program program, Target& target, const Options& options = {},
+         std::vector<int> donated = {});
   ~Region();
 
   /// Throws what eager would for bad input, and Unsupported if the host must run this call.
