@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from spotweld import _core
+from spotweld._attention import make_masks_additive
 from spotweld._examples import example_of
 from spotweld._layout import keep_channels_last
 from spotweld._options import Options, current_options
@@ -41,6 +42,7 @@ def compile_graph(
 ) -> tuple[Callable[..., Any], list[Fallback]]:
     """A function that does what `module` does, running each region through `caller(region)`."""
     detach_size_queries(module.graph)
+    make_masks_additive(module.graph)
     prober = Prober(module.graph)
     verdicts = survey(module.graph, prober)
     if keep_channels_last(module.graph, verdicts):

@@ -218,3 +218,14 @@ def test_a_detach_that_cuts_no_gradient_does_not_split_a_kernel():
     assert_matches_eager(lambda x: (x * 2).detach() + 1, torch.randn(9), kernels=1)
     needs_gradient = torch.randn(9, requires_grad=True)
     assert_matches_eager(lambda x: x.detach() * 2 + 1, needs_gradient, fallbacks=["detach"])
+
+
+def test_a_bool_attention_mask_is_converted_by_a_kernel():
+    def attend(q, mask):
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q, attn_mask=mask)
+
+    mask = torch.rand(2, 1, 5, 5) < 0.6
+    mask[0, 0, 2] = False
+    for dtype in (torch.float32, torch.bfloat16):
+        q = torch.randn(2, 3, 5, 8, dtype=dtype)
+        assert_matches_eager(attend, q, mask, fallbacks=["scaled_dot_product_attention"], kernels=1)
