@@ -7,7 +7,7 @@ from torch import fx
 
 from spotweld._examples import example_of, objection_to
 
-_ATTENTION = torch._C._nn.scaled_dot_product_attention  # type: ignore[attr-defined]
+_ATTENTION = torch._C._nn.scaled_dot_product_attention
 
 
 def make_masks_additive(graph: fx.Graph) -> None:
