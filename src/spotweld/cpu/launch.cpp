@@ -48,7 +48,8 @@ class CpuLaunch final : public Launch {
                    ? std::max<int64_t>(schedule_.width(), kCacheLine)
                    : 1;
     }
-    const auto grains = static_cast<double>(ceil_div(line_, grain_) * (points_ / line_));
+    const int64_t lines = points_ / line_;
+    const auto grains = static_cast<double>(ceil_div(line_, grain_) * lines);
     most_tasks_ =
         static_cast<int>(std::clamp(work_of(kernel) / kWorkPerTask, 1.0, std::min(grains, 4096.0)));
 
