@@ -6,6 +6,7 @@ and runs scripted and exported programs through `jit`.
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from spotweld._backend import backend
 from spotweld._core import UnsupportedError
@@ -29,9 +30,12 @@ __all__ = [
     "testing",
 ]
 
+if TYPE_CHECKING:
+    from spotweld import sparse, testing
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    """Loads a subpackage on first use, so that compiling does not wait for it."""
-    if name not in ("sparse", "testing"):
-        raise AttributeError(f"module 'spotweld' has no attribute {name!r}")
-    return importlib.import_module(f"spotweld.{name}")
+    def __getattr__(name: str) -> ModuleType:
+        """Loads a subpackage on first use, so that compiling does not wait for it."""
+        if name not in ("sparse", "testing"):
+            raise AttributeError(f"module 'spotweld' has no attribute {name!r}")
+        return importlib.import_module(f"spotweld.{name}")
