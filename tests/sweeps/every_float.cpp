@@ -226,7 +226,7 @@ int main(int count, char** arguments) {
   for (const std::string_view name : std::span(arguments, count).subspan(1)) {
     const auto claim = std::ranges::find(kClaims, function_named(name), &test::Claim::fn);
     if (claim == kClaims.end()) {
-      fmt::print(stderr, "docs/maths.md has no function {}\n", name);
+      fmt::print(stderr, "docs/numerics.md has no function {}\n", name);
       return 2;
     }
     claims.push_back(*claim);

@@ -1,4 +1,4 @@
-// The accuracy that docs/maths.md states, and how it is measured.
+// The accuracy that docs/numerics.md states, and how it is measured.
 #pragma once
 #include <algorithm>
 #include <array>
