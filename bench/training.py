@@ -27,11 +27,9 @@ import torch
 import torch.nn.functional as F
 import transformers
 
+from breakdown import outside_library, seconds_by_part
 from scoreboard import require_vectorised_inductor
 
-LIBRARY = re.compile(
-    r"aten::(addmm|mm|bmm|convolution|convolution_backward|_scaled_dot_product_flash.*)"
-)
 STEPS = 50
 
 
@@ -97,15 +95,7 @@ def seconds(step):
 
 
 def seconds_outside_library(step):
-    with torch.profiler.profile() as profile:
-        total = seconds(step)
-
-    def inside(event):
-        if LIBRARY.fullmatch(event.name):
-            return event.cpu_time_total / 1e6
-        return sum(map(inside, event.cpu_children))
-
-    return total - sum(inside(event) for event in profile.events() if event.cpu_parent is None)
+    return outside_library(seconds_by_part(step))
 
 
 def peak_mebibytes(step):
