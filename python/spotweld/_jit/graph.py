@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spotweld import _core
-from spotweld._jit import host
+from spotweld._jit import host, linking
 
 
 class Parameter(NamedTuple):
@@ -32,7 +32,7 @@ class Node:
     blocks: Sequence[Block] = ()
     location: str = ""
     schema: str = ""
-    callee: Callable[..., Any] | host.Whole | None = None
+    callee: Callable[..., Any] | linking.Whole | None = None
 
 
 class Builder:

@@ -16,7 +16,7 @@ import torch
 from torch.jit._state import _get_python_class
 
 from spotweld import _core
-from spotweld._jit import host
+from spotweld._jit import host, linking
 from spotweld._jit.graph import Block, Builder, Parameter
 
 # The executor's own. They have no schema.
@@ -61,7 +61,7 @@ def read(function: Any) -> _core.Source:
         if name := _missing_class(graph, function.owner if is_method else None):
             reason = f"it reads an instance of {name}, a class that this process has not scripted"
             warnings.warn(f"TorchScript runs {function.name} unfused: {reason}", stacklevel=2)
-            whole = host.Whole(function, reason)
+            whole = linking.Whole(function, reason)
             inputs = body.parameters[is_method:]
             body.results = builder.add(f"python::{function.name}", inputs, callee=whole)
         else:
@@ -159,7 +159,7 @@ class _Reader:
         else:
             rest["schema"] = schema = node.schema().removeprefix("(no schema)")
             name, _, overload = schema.partition("(")[0].partition(".")
-            if not schema or not host.is_dispatched(name, overload):
+            if not schema or not linking.is_dispatched(name, overload):
                 rest["callee"] = _Alone(graph, node)
         if kind not in _STRUCTURAL or kind in ("prim::RaiseException", "prim::ListUnpack"):
             rest["location"] = _location_of(node)
