@@ -10,7 +10,7 @@ from agreement import counting
 from spotweld._explain import Explainer
 from spotweld._probe import is_library_op
 from spotweld.testing._compare import references_for
-from spotweld.testing._copies import state_of
+from spotweld.testing._copies import tensors_held_by
 from spotweld.testing._judge import Judge
 from spotweld.testing._observe import Call, observe
 
@@ -176,7 +176,7 @@ def test_results_gradients_and_buffers_are_eagers(name, trains):
         results = model(**inputs)
         return results["loss" if trains else "logits"]
 
-    explainer, call = Explainer(), Call((), inputs, state_of(model, {}))
+    explainer, call = Explainer(), Call((), inputs, tensors_held_by(model, {}))
     with counting() as counts:
         got = observe(torch.compile(program, backend=explainer, dynamic=False), call, int(trains))
     eager, exact = references_for(program, call, int(trains), None)

@@ -5,7 +5,7 @@ from typing import Any
 from spotweld._explain import Explainer, Explanation
 from spotweld._options import config
 from spotweld.testing._compare import first_difference
-from spotweld.testing._copies import named_arguments, state_of
+from spotweld.testing._copies import named_arguments, tensors_held_by
 from spotweld.testing._culprit import describe_culprit
 from spotweld.testing._observe import Call
 from spotweld.testing._subjects import subject_of
@@ -21,7 +21,7 @@ def check(program: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     explainer = Explainer()
     with config(single_ops=True):
         subject = subject_of(program, explainer)
-        call = Call(args, kwargs, state_of(subject.owner, named_arguments(args, kwargs)))
+        call = Call(args, kwargs, tensors_held_by(subject.owner, named_arguments(args, kwargs)))
 
         def explained(*args: Any, **kwargs: Any) -> Any:
             explainer.explanation = Explanation()

@@ -92,7 +92,7 @@ def named_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, 
     }
 
 
-def state_of(program: Any, arguments: dict[str, Any]) -> Named:
+def tensors_held_by(program: Any, arguments: dict[str, Any]) -> Named:
     """The tensors of modules among the arguments, of the program, and of what it names."""
     owners = {name: x for name, x in arguments.items() if isinstance(x, torch.nn.Module)}
     owners["self"] = getattr(program, "__self__", program)
