@@ -126,6 +126,7 @@ lint: configure
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python tools/check_portability.py
+	$(BIN)/python tools/check_layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	@for group in src/spotweld/* src/bindings tests/cpp tests/emulator tests/sweeps tests/fuzz \
 	  tests/windows/without_llvm.cpp; do \
