@@ -63,8 +63,13 @@ def main() -> None:
     critic = Critic()
     twin = copy.deepcopy(critic)
     ours = train(critic, torch.compile(critic, backend="spotweld"), steps)
+    try:
+        theirs = train(twin, twin, steps)
+    except RuntimeError as error:  # Older versions of PyTorch lack this second derivative.
+        print(f"Eager cannot: {error}")
+        theirs = [torch.nan] * steps
     print("step  Spotweld     eager")
-    for step, (loss, eager) in enumerate(zip(ours, train(twin, twin, steps), strict=True)):
+    for step, (loss, eager) in enumerate(zip(ours, theirs, strict=True)):
         print(f"{step:4}{loss:10.4f}{eager:10.4f}")
     print(f"Kernels launched: {spotweld.stats()['launched']}")
 

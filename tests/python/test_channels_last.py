@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from agreement import assert_matches_eager
+from older_torch import skip_if_older
 
 
 def operands():
@@ -24,6 +25,7 @@ def layouts_seen_by_convolutions(function):
     return ["last" if call.structured_input_strides[0][1] == 1 else "first" for call in calls]
 
 
+@skip_if_older("strides in the profiler's events")
 def test_a_stack_is_converted_and_a_lone_convolution_is_not():
     assert layouts_seen_by_convolutions(lambda x, w: conv(conv(x, w).relu(), w)) == ["last"] * 2
     assert layouts_seen_by_convolutions(lambda x, w: conv(x, w).relu()) == ["first"]

@@ -6,11 +6,13 @@ import pytest
 import torch
 
 from agreement import counting
+from older_torch import skip_if_older
 from spotweld._explain import Explainer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gradient_penalty.py"
 
 
+@skip_if_older("the second derivative of grid_sample")
 def test_the_example_learns_as_eager_does_with_sampling_in_kernels():
     example = runpy.run_path(str(EXAMPLE))
     critic, train = example["Critic"](), example["train"]

@@ -78,7 +78,8 @@ def test_a_write_to_a_product_needs_no_copy():
 
     assert_gradients_match(f, leaf(3, 4), leaf(4, 4), fallbacks=["matmul"])
     x, w = leaf(3, 4), leaf(4, 4)
-    assert compiled(f)(x, w).grad_fn.next_functions[0][0].name() == "SpotweldBackward"
+    node = compiled(f)(x, w).grad_fn.next_functions[0][0]
+    assert type(node).__name__ == "SpotweldBackward"
 
 
 def test_arguments_that_overlap_have_gradients_of_their_own():

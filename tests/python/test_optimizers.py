@@ -8,6 +8,7 @@ from torch import optim
 
 import spotweld
 from agreement import assert_matches_eager, counting
+from older_torch import skip_if_older
 from spotweld._explain import Explainer
 
 SHAPES = [(33, 17), (17,), (5, 4, 3, 3), (40,)]
@@ -81,6 +82,7 @@ def test_parameters_share_their_code_and_a_new_learning_rate_compiles_nothing():
     assert counts_for([(n, 7) for n in range(20, 26)])["compiled"] == 0
 
 
+@skip_if_older("a Dynamo that captures get_total_norm")
 @pytest.mark.parametrize("foreach", [False, True])
 def test_gradients_are_clipped_in_kernels(foreach):
     def clip(*gradients):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import spotweld
 from agreement import counting
+from older_torch import unless_older
 from spotweld._explain import Explainer
 
 INF, NAN = math.inf, math.nan
@@ -120,7 +121,7 @@ def test_functions_of_one_operand(dtype):
         **{f"x ** {n}": lambda x, n=n: x**n for n in (0, 1, 3, 0.5, -0.5, -1, -2, 1.5)},
         **{f"{n} ** x": lambda x, n=n: n**x for n in (0, 1, 2)},
     }
-    assert_eagers_gradients(ops, torch.tensor(SPECIAL, dtype=dtype))
+    assert_eagers_gradients(unless_older(ops, "logit"), torch.tensor(SPECIAL, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -134,6 +135,7 @@ def test_functions_of_two_operands(dtype):
         "prelu": lambda x, slopes: F.prelu(x[None], slopes),
         "glu": lambda a, b: F.glu(torch.stack([a, b]), 0),
     }
+    ops = unless_older(ops, "fmax", "fmin")
     assert_eagers_gradients(ops, *pairs([0, 1, -1, 2.5, 100, -100, INF, -INF, NAN], dtype))
 
 
@@ -190,6 +192,7 @@ def test_extremes_at_ties_infinities_and_nan():
         "max_pool2d": lambda x: F.max_pool2d(x[None], 2, 1),
         "adaptive_max_pool2d": lambda x: F.adaptive_max_pool2d(x[None], 3),
     }
+    ops = unless_older(ops, "aminmax", "aminmax of all")
     assert_eagers_gradients(ops, here(torch.cat([ROWS, ODD_ROWS])))
 
 

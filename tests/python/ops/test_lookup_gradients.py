@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from agreement import counting
 from gradients import assert_gradients_match, compiled, leaf
+from older_torch import skip_if_older
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
@@ -111,6 +112,7 @@ def test_spatial_transformer():
     assert_finite_differences_agree(transform, leaf(2, 3, 5, 5), leaf(2, 2, 3))
 
 
+@skip_if_older("the second derivative of grid_sample")
 def test_the_flaky_upstream_case_is_accurate_and_repeatable():
     """PyTorch skips its own test of this: the order of its additions changes from run to run."""
 
@@ -194,7 +196,7 @@ def test_embedding_options(options):
 
 def test_a_16_bit_table_adds_its_gradient_up_in_float32():
     table = leaf(2, 8, dtype=torch.bfloat16)
-    rows = compiled(F.embedding)(torch.zeros(1024, dtype=torch.long), table)
+    rows = compiled(lambda *args: F.embedding(*args))(torch.zeros(1024, dtype=torch.long), table)
     assert torch.autograd.grad(rows.sum(), table)[0][:, 0].tolist() == [1024, 0]
 
 

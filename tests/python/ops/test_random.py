@@ -184,7 +184,7 @@ def test_bernoulli_and_randint_hit_each_outcome_at_its_rate():
 @pytest.mark.also_emulated
 def test_a_mask_depends_on_the_seed_and_the_logical_index_alone():
     x = torch.ones(6, 35, 9, 11)
-    plain = fused(F.dropout)
+    plain = fused(lambda x: F.dropout(x))
     want = seeded(3, plain, x)
     assert torch.equal(want, seeded(3, plain, x.contiguous(memory_format=torch.channels_last)))
     assert torch.equal(want.flatten(), seeded(3, plain, x.flatten()))
