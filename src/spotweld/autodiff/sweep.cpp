@@ -49,6 +49,22 @@ class Sweeper {
     return std::move(sweep_);
   }
 
+  std::map<NodeId, NodeId> run(Value output, Value cotangent, const std::set<NodeId>& sources) && {
+    pending_[output.id()].push_back(Box::whole(cast(cotangent, gradient_dtype(output.dtype()))));
+    while (!pending_.empty()) {
+      auto next = pending_.extract(pending_.begin());
+      if (next.mapped().empty()) continue;
+      node_ = graph_[next.key()];
+      name_origin();
+      const Value grad = add_up(std::move(next.mapped()), node_.sizes);
+      if (sources.contains(next.key())) sweep_.gradients[next.key()] = grad.id();
+      bool goes_on = false;
+      for (size_t i = 0; i < node_.operands.size(); ++i) goes_on |= wants(i);
+      if (goes_on) pass_on(next.key(), grad);
+    }
+    return std::move(sweep_.gradients);
+  }
+
  private:
   Value inlet_for(NodeId id) {
     const Scalar zero = Scalar(0).to(gradient_dtype(graph_[id].dtype));
@@ -176,6 +192,14 @@ class Sweeper {
 Sweep sweep_back(Graph& graph, std::span<const NodeId> outputs, const std::vector<bool>& active,
                  const std::set<NodeId>& sources) {
   return Sweeper(graph, active).run(outputs, sources);
+}
+
+std::map<NodeId, NodeId> gradients_of(Value output, Value cotangent,
+                                      const std::set<NodeId>& sources) {
+  Boundary boundary;
+  for (const NodeId source : sources) boundary.arguments.push_back({source, true});
+  const std::vector<bool> active = find_active(output.graph(), boundary);
+  return Sweeper(output.graph(), active).run(output, cotangent, sources);
 }
 
 }  // namespace spotweld::autodiff

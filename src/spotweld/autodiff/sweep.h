@@ -24,4 +24,9 @@ struct Sweep {
 Sweep sweep_back(Graph& graph, std::span<const NodeId> outputs, const std::vector<bool>& active,
                  const std::set<NodeId>& sources);
 
+/// The gradients of the `sources` that `cotangent` reaches from `output`, as further nodes of the
+/// same graph, with no inlets. One source may depend on another.
+std::map<NodeId, NodeId> gradients_of(Value output, Value cotangent,
+                                      const std::set<NodeId>& sources);
+
 }  // namespace spotweld::autodiff
