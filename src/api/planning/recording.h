@@ -1,0 +1,39 @@
+#pragma once
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "api/conversions.h"
+#include "api/planning/lowering.h"
+
+namespace spotweld::api {
+
+/// A public Graph's steps. Each is first lowered at the declared sizes, so that a mistake is
+/// reported by the line that makes it. Thread-safe.
+class Recording {
+ public:
+  /// Gives the step's tensors. One that throws is not recorded.
+  std::vector<Ref> add(Step step) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Ref> refs = draft_.add(step);
+    steps_.push_back(std::move(step));
+    return refs;
+  }
+
+  v1::Type type_of(Ref ref) const {
+    const std::scoped_lock lock(mutex_);
+    return to_public(draft_.tensor(ref).dtype(), draft_.tensor(ref).sizes());
+  }
+
+  Steps steps() const {
+    const std::scoped_lock lock(mutex_);
+    return steps_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Lowering draft_;
+  Steps steps_;
+};
+
+}  // namespace spotweld::api
