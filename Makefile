@@ -5,7 +5,7 @@ VENV ?= .venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(abspath $(VENV))/bin
 BUILD := build/dev
-CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.h')
 # Idle OpenMP threads would spin on the cores that the other workers need.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 
@@ -129,7 +129,7 @@ lint: configure
 	$(BIN)/python tools/check_layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	@for group in src/spotweld/* src/bindings tests/cpp tests/emulator tests/sweeps tests/fuzz \
-	  tests/windows/without_llvm.cpp; do \
+	  src/api tests/api examples/cpp tests/windows/without_llvm.cpp; do \
 	  find $$group -name '*.cpp' | sort | xargs -r -n 10; \
 	done | xargs -L 1 -P $(JOBS) scripts/tidy $(BIN)/clang-tidy $(BUILD)
 
