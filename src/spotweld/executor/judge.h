@@ -6,43 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "spotweld/executor/operator.h"
-#include "spotweld/frontend/channels_last.h"
-#include "spotweld/frontend/regions.h"
+#include "spotweld/executor/form.h"
 #include "spotweld/support/lru_cache.h"
 #include "spotweld/support/options.h"
 
 namespace spotweld::script {
-
-/// One call. Its inputs are the tensors among its operands, and the numbers that may differ on the
-/// next call, in order.
-struct Site {
-  const OperatorRef& op;
-  std::span<const Value> operands;
-  uint64_t literals;  ///< A bit for each operand that the program spells out.
-
-  bool is_input(size_t operand, const Value& leaf) const {
-    const bool is_literal = operand < 64 && (literals >> operand & 1) != 0;
-    return leaf.tensor() != nullptr || (!is_literal && (leaf.as<int64_t>() || leaf.as<double>()));
-  }
-};
-
-/// All that a schedule may depend on. It holds no sizes, so that new ones reuse the schedule.
-struct Form {
-  static constexpr int kNew = -1;
-
-  int64_t id = 0;
-  OperatorRef op;
-  std::vector<Value> pattern;  ///< The operands, with a null Handle for each input.
-  Program program;             ///< From the inputs to the new results. Empty for a library op.
-  NodeFacts facts;             ///< Naming inputs by their position.
-  LayoutRole role = LayoutRole::Fixed;
-  std::vector<int> returns;  ///< For each result, the input that it is, or kNew.
-  bool may_fail = false;     ///< As in Trial.
-
-  /// Has the host run it, and gives the new results.
-  std::vector<Value> run(std::span<const Value> inputs) const;
-};
 
 struct Verdict {
   std::shared_ptr<const Form> form;  ///< Null if the host must run the call now.
@@ -81,8 +49,5 @@ class Judge {
   LruCache<const Form> forms_{1 << 12};
   std::atomic<int64_t> form_count_ = 0;
 };
-
-/// TorchScript's number for a dtype.
-int64_t code_of(DType dtype);
 
 }  // namespace spotweld::script

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <utility>
 
+#include "spotweld/executor/dtype_codes.h"
+
 namespace spotweld::script {
 namespace {
 

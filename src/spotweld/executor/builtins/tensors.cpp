@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "spotweld/executor/builtins.h"
+#include "spotweld/executor/dtype_codes.h"
 
 namespace spotweld::script {
 namespace {

@@ -1,0 +1,31 @@
+// From a script's values to the op table's.
+#pragma once
+#include <span>
+#include <vector>
+
+#include "spotweld/executor/form.h"
+
+namespace spotweld::script {
+
+/// Splits a call into its inputs and the rest.
+class Dissection {
+ public:
+  Dissection(const Site& site, std::span<const Shape> shapes);
+
+  /// As the op table takes them. Reference n is input n.
+  Operand::List operands() const;
+
+  std::vector<Value> pattern;
+  std::vector<ArgumentSpec> inputs;
+  std::vector<TensorSpec> tensors;
+  std::vector<Ref> tensor_inputs;
+  std::vector<int> viewable;  ///< The inputs that the schema lets a result alias.
+
+ private:
+  Value hollow(size_t operand, const Value& value);
+
+  const Site& site_;
+  std::span<const Shape> shapes_;
+};
+
+}  // namespace spotweld::script

@@ -1,0 +1,121 @@
+#include "spotweld/executor/keys.h"
+
+#include <bit>
+
+#include "spotweld/executor/dtype_codes.h"
+
+namespace spotweld::script {
+namespace {
+
+/// Takes a key's place, to compare with one instead of building one.
+class KeyMatcher {
+ public:
+  explicit KeyMatcher(const CacheKey& key) : next_(key.data()), end_(next_ + key.size()) {}
+
+  void push_back(int64_t word) { differences_ |= next_ == end_ ? 1 : *next_++ ^ word; }
+  bool matches() const { return differences_ == 0 && next_ == end_; }
+
+ private:
+  const int64_t* next_;
+  const int64_t* end_;
+  int64_t differences_ = 0;
+};
+
+void write_text(const std::string& text, auto& key) {
+  key.push_back(std::ssize(text));
+  for (const char c : text) key.push_back(c);
+}
+
+template <typename Key>
+void write_values(std::span<const Value> values, Key& key) {
+  key.push_back(std::ssize(values));
+  for (const Value& value : values) {
+    key.push_back(static_cast<int64_t>(value.index()));
+    if (value.as<TensorRef>()) continue;
+    if (const auto number = value.number()) {
+      key.push_back(number->bits());
+    } else if (const Container* list = value.container()) {
+      write_values(list->items, key);
+    } else if (const auto* text = value.as<String>()) {
+      write_text(**text, key);
+    } else if (const auto* device = value.as<Device>()) {
+      write_text(*device->name, key);
+    }
+  }
+}
+
+void write_call(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
+                auto& key) {
+  key.push_back(site.op->id);
+  key.push_back(std::bit_cast<int64_t>(site.literals));
+  key.push_back(code_of(ambience.default_dtype));
+  key.push_back(ambience.autocast ? code_of(*ambience.autocast) : -1);
+  key.push_back(int64_t{ambience.current_device} * 256 +
+                (ambience.accelerator_autocast ? 1 + code_of(*ambience.accelerator_autocast) : 0));
+  write_values(site.operands, key);
+  for (const Shape& shape : tensors) {
+    key.push_back(int64_t{shape.device - kCpu} << 32 | std::ssize(shape.sizes) << 8 |
+                  static_cast<int64_t>(shape.dtype) << 1 | (shape.has_exact_strides ? 1 : 0));
+    for (const int64_t size : shape.sizes) key.push_back(size);
+    for (const int64_t stride : shape.strides) key.push_back(stride);
+  }
+}
+
+void write_operands(const Operand::List& operands, CacheKey& key) {
+  key.push_back(std::ssize(operands));
+  for (const auto& [value] : operands) {
+    key.push_back(static_cast<int64_t>(value.index()));
+    if (const auto* ref = std::get_if<Ref>(&value)) key.push_back(ref->id);
+    if (const auto* text = std::get_if<std::string>(&value)) write_text(*text, key);
+    if (const auto* dtype = std::get_if<DType>(&value)) key.push_back(code_of(*dtype));
+    if (const auto* format = std::get_if<MemoryFormat>(&value)) {
+      key.push_back(static_cast<int64_t>(*format));
+    }
+    if (const auto* list = std::get_if<Operand::List>(&value)) write_operands(*list, key);
+    if (const auto* number = std::get_if<Scalar>(&value)) {
+      key.insert(key.end(), {code_of(number->dtype()), number->bits()});
+    }
+  }
+}
+
+}  // namespace
+
+void append_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
+                CacheKey& key) {
+  write_call(site, tensors, ambience, key);
+}
+
+bool has_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
+             const CacheKey& key) {
+  KeyMatcher matcher(key);
+  write_call(site, tensors, ambience, matcher);
+  return matcher.matches();
+}
+
+CacheKey key_of(const Form& form) {
+  const NodeFacts& facts = form.facts;
+  CacheKey key{form.op->id,
+               static_cast<int64_t>(facts.kind),
+               static_cast<int64_t>(form.role),
+               facts.primitives > 1 ? 1 : 0,
+               facts.draws ? 1 : 0,
+               form.may_fail ? 1 : 0,
+               code_of(form.program.default_dtype),
+               facts.device,
+               form.program.residence.is_current ? 1 : 0};
+  for (const auto* list : {&facts.aliases, &facts.writes, &form.returns}) {
+    key.push_back(std::ssize(*list));
+    key.insert(key.end(), list->begin(), list->end());
+  }
+  write_values(form.pattern, key);
+  key.push_back(std::ssize(form.program.calls));
+  for (const Call& call : form.program.calls) {
+    write_text(call.op, key);
+    write_operands(call.operands, key);
+    key.push_back(call.result_count);
+  }
+  for (const Ref result : form.program.results) key.push_back(result.id);
+  return key;
+}
+
+}  // namespace spotweld::script
