@@ -44,10 +44,12 @@ def compile_graph(
     options: Options,
     caller: Callable[[Region], Callable[..., Any]],
     suits_cpu: bool = True,
+    witness: Callable[[Fallback], Callable[..., None]] | None = None,
 ) -> tuple[Callable[..., Any], list[Fallback]]:
     """A function that does what `module` does, running each region through `caller(region)`.
 
-    Unless `suits_cpu`, it leaves out the rewrites that only pay on the CPU.
+    Unless `suits_cpu`, it leaves out the rewrites that only pay on the CPU. After each op that
+    PyTorch runs, `witness(fallback)` is called on its result and then its operands.
     """
     if not options.enabled:
         ops = (node for node in module.graph.nodes if node.op.startswith("call"))
@@ -64,7 +66,7 @@ def compile_graph(
     fallbacks: list[Fallback] = []
 
     def compile_body(body: fx.GraphModule) -> Callable[..., Any]:
-        function, left = compile_graph(body, options, caller, suits_cpu)
+        function, left = compile_graph(body, options, caller, suits_cpu, witness)
         fallbacks.extend(left)
         return function
 
@@ -83,6 +85,8 @@ def compile_graph(
             rewriter.keep(node)
             if fallback := _fallback_of(node, verdicts[node], options.strict):
                 fallbacks.append(fallback)
+                if witness:
+                    rewriter.follow(node, witness(fallback))
     function = rewriter.finish()
     return switching_streams(function) if switches_streams else function, fallbacks
 
@@ -130,6 +134,10 @@ class _Rewriter:
         self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
         self._copies[node].target = self._targets.get(node, node.target)
         self._symbols.note(example_of(node), self._copies[node])
+
+    def follow(self, node: fx.Node, function: Callable[..., None]) -> None:
+        values = tuple(self._copies[each] for each in (node, *node.all_input_nodes))
+        self._graph.create_node("call_function", function, values, name="witness")
 
     def call(self, region: Region, function: Callable[..., Any]) -> None:
         arguments = [self._copies[input] for input in region.inputs]

@@ -227,6 +227,7 @@ class Interpreter {
     Value result = call_host(op, operands);
     if (observer_ != nullptr && (op.returns_tensors || holds_tensor(result))) {
       observer_->fallback(op.name, reason.empty() ? op.host->traits.reason : reason);
+      observer_->ran(operands, {&result, 1});
     }
     return result;
   }

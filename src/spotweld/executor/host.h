@@ -122,6 +122,8 @@ class Observer {
   virtual ~Observer() = default;
   virtual void launch(const Launches& launches) = 0;
   virtual void fallback(const std::string& op, const std::string& reason) = 0;
+  /// What the work that was last reported took and gave. Views come here too, unreported.
+  virtual void ran(std::span<const Value> /*inputs*/, std::span<const Value> /*outputs*/) {}
 
   /// If not null, regions that run on the CPU report the kernels that this target would run.
   Target* preview = nullptr;

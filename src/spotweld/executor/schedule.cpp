@@ -301,6 +301,7 @@ void Schedule::run(Table<Value>& slots, Observer* observer) const {
       }
       throw;
     }
+    if (observer != nullptr) observer->ran(inputs, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) slots[stage.outputs[i]] = std::move(outputs[i]);
     for (const int slot : stage.dropped) slots[slot] = {};
     inputs.clear();

@@ -53,7 +53,10 @@ KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
     const Node& node = graph[root.node];
     const Placement held =
         add_temporary(plan.buffers, node.dtype, node.sizes, root.placement.strides);
-    copies.push_back({lower_copy(node.dtype, node.sizes, held, root.placement), {"copy_"}});
+    copies.push_back(
+        {lower_copy(node.dtype, node.sizes, held, root.placement),
+         {"copy_"},
+         dataflow_of_copy(node, held.buffer, plan.buffers[root.placement.buffer].index)});
     root.placement = held;
   }
 
@@ -67,11 +70,13 @@ KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
 
   for (const Group& group : partition(graph, roots, plan.buffers, limits, options)) {
     const std::vector<std::string> ops = ops_of(graph, group);
+    const size_t first = plan.kernels.size();
     Kernel whole = lower(graph, group, failure_of);
     for (Kernel& kernel : group.has_running_sums
                               ? split_running_sums(std::move(whole), plan.buffers)
                               : split_reductions(std::move(whole), plan.buffers, limits)) {
-      plan.kernels.push_back({std::move(kernel), ops});
+      Dataflow flow = dataflow_of(graph, group, kernel, plan.buffers, plan.kernels.size() == first);
+      plan.kernels.push_back({std::move(kernel), ops, std::move(flow)});
     }
   }
   std::ranges::move(copies, std::back_inserter(plan.kernels));

@@ -2,6 +2,7 @@
 #include <string>
 #include <vector>
 
+#include "spotweld/passes/dataflow.h"
 #include "spotweld/passes/partition.h"
 
 namespace spotweld {
@@ -9,6 +10,7 @@ namespace spotweld {
 struct PlannedKernel {
   Kernel kernel;
   std::vector<std::string> ops;  ///< The user's ops that it computes, in program order.
+  Dataflow flow = {};
 };
 
 /// A check of the graph, numbered as the kernels report it: the lowest is the first in the program.
