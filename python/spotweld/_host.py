@@ -1,5 +1,6 @@
 """What running regions need from PyTorch. src/bindings/torch_host.cpp reads these by name."""
 
+import sys
 from contextvars import ContextVar
 
 import torch
@@ -18,6 +19,11 @@ increment_version = torch._C._increment_version
 keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 record = _autograd.record
 adapt_cotangents = _autograd.adapt_cotangents
+profiler = torch.autograd.profiler
+profiler_range = torch._C._profiler._RecordFunctionFast
+
+# As under `python -X perf`, from Python 3.12 on.
+PYTHON_HAS_PERF_MAP = getattr(sys, "is_stack_trampoline_active", lambda: False)()
 
 # Skips the dispatcher: several times cheaper than torch.empty_strided, and deaf to default devices.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]

@@ -5,6 +5,7 @@
 
 #include "bindings/autograd.h"
 #include "bindings/devices.h"
+#include "bindings/torch_profiler.h"
 #include "bindings/views.h"
 
 namespace spotweld {
@@ -73,16 +74,18 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
 
   const std::span all(addresses);
   const Memory memory{all.first(count), all.subspan(count)};
+  TorchProfiler torch_profiler(host_);
+  Profiler* profiler = host_.is_profiling() ? &torch_profiler : nullptr;
   if (queue) {
     // A launch blocks when the stream is far behind.
     const nb::gil_scoped_release unlocked;
-    plan.executable.enqueue(memory, *queue, plan.host_scalars);
+    plan.executable.enqueue(memory, *queue, plan.host_scalars, profiler);
     return outputs;
   }
   Threads& threads = host_.threads();
   std::optional<nb::gil_scoped_release> unlocked;
   if (recipe.elements >= kElementsWorthTheGil) unlocked.emplace();
-  plan.executable.run(memory, threads);
+  plan.executable.run(memory, threads, profiler);
   return outputs;
 }
 

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <string>
 
+#include "spotweld/runtime/profiling.h"
+
 namespace spotweld {
 namespace {
 
@@ -78,8 +80,12 @@ TorchHost::TorchHost(nb::handle names)
       keeps_graph_(names.attr("keeps_graph")),
       is_neg_(tensor_type_.attr("is_neg")),
       adapt_cotangents_(names.attr("adapt_cotangents")),
+      profiler_(names.attr("profiler")),
+      profiler_range_(names.attr("profiler_range")),
       gpus_(names.attr("devices")),
-      threads_(nb::cast<std::string>(names.attr("LIBRARY"))) {}
+      threads_(nb::cast<std::string>(names.attr("LIBRARY"))) {
+  if (is_true(names.attr("PYTHON_HAS_PERF_MAP"))) start_perf_map();
+}
 
 bool TorchHost::is_plain_tensor(nb::handle object) const {
   return object.type().is(tensor_type_) || object.type().is(parameter_type_);

@@ -69,6 +69,10 @@ class TorchHost {
     return adapt_cotangents_(backward, cotangents);
   }
 
+  bool is_profiling() const { return nb::getattr(profiler_, is_profiler_enabled_).is(Py_True); }
+  /// A context manager that records an event of this name.
+  nb::object profiler_range(const char* name) const { return profiler_range_(name); }
+
   /// PyTorch's threads, as configured for the calling thread.
   Threads& threads();
 
@@ -103,6 +107,9 @@ class TorchHost {
   nb::object keeps_graph_;
   nb::object is_neg_;
   nb::object adapt_cotangents_;
+  nb::object profiler_;
+  nb::object profiler_range_;
+  nb::str is_profiler_enabled_{"_is_profiler_enabled"};
   nb::str current_level_{"_current_level"};
   nb::str requires_grad_{"requires_grad"};
   Gpus gpus_;

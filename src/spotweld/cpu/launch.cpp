@@ -7,6 +7,7 @@
 #include "spotweld/cpu/llvm/jit.h"
 #include "spotweld/cpu/llvm/loops.h"
 #include "spotweld/kernel/analysis.h"
+#include "spotweld/kernel/native_code.h"
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/symbolic.h"
 #include "spotweld/math/expand_kernel.h"
@@ -19,9 +20,10 @@ namespace {
 // The additions that are worth waking another thread for.
 constexpr double kWorkPerTask = 300'000;
 
-struct NativeCode final : Code {
-  explicit NativeCode(LoadedFunction loaded) : loaded(std::move(loaded)) {}
-  LoadedFunction loaded;
+struct LinkedCode final : NativeCode {
+  explicit LinkedCode(LoadedFunction loaded)
+      : NativeCode(loaded.address, loaded.bytes), owner(std::move(loaded.owner)) {}
+  std::shared_ptr<void> owner;
 };
 
 double work_of(const Kernel& kernel) {
@@ -66,7 +68,7 @@ class CpuLaunch final : public Launch {
   }
 
   std::shared_ptr<const Code> load(std::string binary) const override {
-    return std::make_shared<NativeCode>(load_function(std::move(binary)));
+    return std::make_shared<LinkedCode>(load_function(std::move(binary)));
   }
 
   void run(const Code& code, std::span<void* const> buffers, std::span<Failure> failures,
@@ -86,7 +88,7 @@ class CpuLaunch final : public Launch {
       return reinterpret_cast<Failure*>(scratch.data() + task * task_bytes);
     };
     const auto function =
-        std::bit_cast<KernelFunction>(static_cast<const NativeCode&>(code).loaded.address);
+        std::bit_cast<KernelFunction>(static_cast<const NativeCode&>(code).address);
     auto run_task = [&, addresses = own_buffers.data()](int task) {
       std::uninitialized_value_construct_n(failures_of(task), symbolic_.failures.size());
       function(addresses, symbolic_.parameters.data(),

@@ -10,6 +10,7 @@
 #include "spotweld/passes/simplify.h"
 #include "spotweld/platform/memory.h"
 #include "spotweld/runtime/kernel_cache.h"
+#include "spotweld/runtime/profiling.h"
 #include "spotweld/runtime/staged_executable.h"
 #include "spotweld/runtime/stats.h"
 #include "spotweld/runtime/temporaries.h"
@@ -23,6 +24,9 @@ struct Step {
   std::unique_ptr<Launch> launch;
   std::shared_ptr<const Code> code;
   std::vector<std::string> ops;
+  Dataflow flow;
+
+  std::string name() const { return kernel_name(launch->schedule_name(), ops); }
 };
 
 bool has_check(const Kernel& kernel) {
@@ -75,7 +79,11 @@ struct Executable::State {
       std::unique_ptr<Launch> launch = target.schedule(std::move(planned.kernel));
       std::shared_ptr<const Code> code = code_for(*launch);
       kernel_scratch_bytes = std::max(kernel_scratch_bytes, launch->scratch_bytes());
-      steps.push_back({std::move(launch), std::move(code), std::move(planned.ops)});
+      steps.push_back(
+          {std::move(launch), std::move(code), std::move(planned.ops), std::move(planned.flow)});
+    }
+    if (wants_perf_map()) {
+      for (const Step& step : steps) add_to_perf_map(step.code, step.name());
     }
     buffers = std::move(plan.buffers);
     checks = std::move(plan.checks);
@@ -146,13 +154,14 @@ const std::vector<OutputSpec>& Executable::outputs() const { return state_->outp
 
 DeviceId Executable::device() const { return state_->device; }
 
-void Executable::run(const Memory& memory, Threads& threads) const {
+void Executable::run(const Memory& memory, Threads& threads, Profiler* profiler) const {
   const State& state = *state_;
   if (state.device != kCpu)
     fail(ErrorKind::Value,
          "this was compiled for an accelerator, so it takes a queue: use enqueue");
-  if (state.staged) return state.staged->run(memory, threads);
+  if (state.staged) return state.staged->run(memory, threads, profiler);
   if (state.interpreted) {
+    const ProfiledRange range(profiler, [] { return kernel_name("interpreter", {}); });
     ++stats().launched;
     return interpret(*state.interpreted, memory);
   }
@@ -164,6 +173,7 @@ void Executable::run(const Memory& memory, Threads& threads) const {
 
   std::vector<Failure> failures(state.checks.size());
   for (size_t at = 0; at < state.steps.size(); ++at) {
+    const ProfiledRange range(profiler, [&] { return state.steps[at].name(); });
     state.steps[at].launch->run(*state.steps[at].code, addresses, failures, threads);
     stats().launched.fetch_add(1, std::memory_order_relaxed);
     if (at == state.last_checking_step) state.raise_first(failures);
@@ -181,8 +191,8 @@ void Executable::raise_earlier_failures(Queue& queue) {
   }
 }
 
-void Executable::enqueue(const Memory& memory, Queue& queue,
-                         std::span<const int> host_scalars) const {
+void Executable::enqueue(const Memory& memory, Queue& queue, std::span<const int> host_scalars,
+                         Profiler* profiler) const {
   const State& state = *state_;
   if (state.device == kCpu)
     fail(ErrorKind::Value, "this was compiled for the CPU, so it takes threads: use run");
@@ -192,14 +202,14 @@ void Executable::enqueue(const Memory& memory, Queue& queue,
   }
   if (state.synchronizes) queue.wait();
   raise_earlier_failures(queue);
-  submit(memory, queue, host_scalars);
+  submit(memory, queue, host_scalars, profiler);
   if (state.synchronizes) queue.wait();
 }
 
-void Executable::submit(const Memory& memory, Queue& queue,
-                        std::span<const int> host_scalars) const {
+void Executable::submit(const Memory& memory, Queue& queue, std::span<const int> host_scalars,
+                        Profiler* profiler) const {
   const State& state = *state_;
-  if (state.staged) return state.staged->enqueue(memory, queue, host_scalars);
+  if (state.staged) return state.staged->enqueue(memory, queue, host_scalars, profiler);
   const int64_t bytes = temporary_bytes();
   const std::shared_ptr<void> scratch = bytes > 0 ? queue.allocate(bytes) : nullptr;
   SmallVector<void*, 32> addresses(static_cast<size_t>(state.buffers.count()));
@@ -214,6 +224,7 @@ void Executable::submit(const Memory& memory, Queue& queue,
       addresses, scalars, state.failures,
       static_cast<std::byte*>(scratch.get()) + state.kernel_scratch_offset()};
   for (size_t at = 0; at < state.steps.size(); ++at) {
+    const ProfiledRange range(profiler, [&] { return state.steps[at].name(); });
     state.steps[at].launch->enqueue(*state.steps[at].code, submission, queue);
     stats().launched.fetch_add(1, std::memory_order_relaxed);
     if (state.synchronizes && !state.checks.empty() && at == state.last_checking_step) {
@@ -239,7 +250,7 @@ std::vector<KernelReport> Executable::report() const {
   for (const Step& step : state_->steps) {
     const Launch& launch = *step.launch;
     reports.push_back({step.ops, launch.schedule_name(), launch.ir(), launch.source(),
-                       launch.grids(*step.code), launch.traffic()});
+                       launch.grids(*step.code), launch.traffic(), step.flow});
   }
   return reports;
 }

@@ -6,9 +6,12 @@
 #include "spotweld/ir/graph.h"
 #include "spotweld/kernel/target.h"
 #include "spotweld/ops/composite.h"
+#include "spotweld/passes/dataflow.h"
 #include "spotweld/support/options.h"
 
 namespace spotweld {
+
+class Profiler;  // In runtime/profiling.h.
 
 struct OutputSpec {
   DType dtype;
@@ -25,6 +28,7 @@ struct KernelReport {
   std::string source;                  ///< What the target's compiler was given.
   std::vector<GridReport> grids = {};  ///< Its launches, on an accelerator.
   Traffic traffic = {};                ///< Zeros unless the target counts it.
+  Dataflow flow = {};
 };
 
 /// A graph, compiled: kernels to launch in order. Any number of threads may run it at once.
@@ -43,14 +47,15 @@ class Executable {
   DeviceId device() const;
 
   /// On the CPU. Throws if a check fails; no argument has been written then.
-  void run(const Memory& memory, Threads& threads) const;
+  void run(const Memory& memory, Threads& threads, Profiler* profiler = nullptr) const;
 
   /// On an accelerator, without waiting. `host_scalars` are the arguments that are one element in
   /// the CPU's memory. They are read before this returns, and cannot be written.
   ///
   /// A check that fails stops nothing: its error comes from a later call on the device, before that
   /// call does anything. With `Options::synchronize`, errors are as they are from `run`.
-  void enqueue(const Memory& memory, Queue& queue, std::span<const int> host_scalars = {}) const;
+  void enqueue(const Memory& memory, Queue& queue, std::span<const int> host_scalars = {},
+               Profiler* profiler = nullptr) const;
   /// What `enqueue` does first, for a caller whose preparations have effects of their own.
   static void raise_earlier_failures(Queue& queue);
 
@@ -63,7 +68,8 @@ class Executable {
   friend class StagedExecutable;
 
   /// `enqueue`, once that has found nothing to refuse.
-  void submit(const Memory& memory, Queue& queue, std::span<const int> host_scalars) const;
+  void submit(const Memory& memory, Queue& queue, std::span<const int> host_scalars,
+              Profiler* profiler) const;
 
   struct State;
   std::unique_ptr<State> state_;

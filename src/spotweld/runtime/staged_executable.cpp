@@ -6,6 +6,7 @@
 
 #include "spotweld/ops/decompose.h"
 #include "spotweld/platform/memory.h"
+#include "spotweld/runtime/profiling.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld {
@@ -70,12 +71,13 @@ std::vector<void*> StagedExecutable::slots_of(const Memory& memory, void* scratc
   return slots;
 }
 
-void StagedExecutable::run(const Memory& memory, Threads& threads) const {
+void StagedExecutable::run(const Memory& memory, Threads& threads, Profiler* profiler) const {
   const Scratch scratch(scratch_bytes_);
   const std::vector<void*> slots = slots_of(memory, scratch.data());
   for (const Step& step : steps_) {
-    step.kernels.run({slots, addresses_of(step.outputs, slots)}, threads);
+    step.kernels.run({slots, addresses_of(step.outputs, slots)}, threads, profiler);
     if (step.op == nullptr) continue;
+    const ProfiledRange range(profiler, [&] { return kernel_name("whole", step.op_report.ops); });
     step.op->run(addresses_of(step.op_inputs, slots), addresses_of(step.op_outputs, slots),
                  threads);
     ++stats().launched;
@@ -83,7 +85,7 @@ void StagedExecutable::run(const Memory& memory, Threads& threads) const {
 }
 
 void StagedExecutable::enqueue(const Memory& memory, Queue& queue,
-                               std::span<const int> host_scalars) const {
+                               std::span<const int> host_scalars, Profiler* profiler) const {
   std::vector<int> scalars;  // A later slot is an output or a temporary.
   std::ranges::copy_if(host_scalars, std::back_inserter(scalars),
                        [&](int argument) { return std::cmp_less(argument, argument_count_); });
@@ -98,8 +100,9 @@ void StagedExecutable::enqueue(const Memory& memory, Queue& queue,
       scratch_bytes_ > 0 ? queue.allocate(scratch_bytes_) : nullptr;
   const std::vector<void*> slots = slots_of(memory, scratch.get());
   for (const Step& step : steps_) {
-    step.kernels.submit({slots, addresses_of(step.outputs, slots)}, queue, scalars);
+    step.kernels.submit({slots, addresses_of(step.outputs, slots)}, queue, scalars, profiler);
     if (step.op == nullptr) continue;
+    const ProfiledRange range(profiler, [&] { return kernel_name("whole", step.op_report.ops); });
     step.op->enqueue(addresses_of(step.op_inputs, slots), addresses_of(step.op_outputs, slots),
                      queue);
     ++stats().launched;

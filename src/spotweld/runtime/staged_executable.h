@@ -18,8 +18,9 @@ class StagedExecutable {
                                                    const Options& options,
                                                    std::span<const Outline> outlines);
 
-  void run(const Memory& memory, Threads& threads) const;
-  void enqueue(const Memory& memory, Queue& queue, std::span<const int> host_scalars) const;
+  void run(const Memory& memory, Threads& threads, Profiler* profiler) const;
+  void enqueue(const Memory& memory, Queue& queue, std::span<const int> host_scalars,
+               Profiler* profiler) const;
 
   int kernel_count() const;
   int64_t temporary_bytes() const;

@@ -2,6 +2,7 @@
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Object.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 
@@ -92,6 +93,23 @@ std::string rename_function(std::string& object) {
   return name;
 }
 
+/// The size of an ELF object's code, which is all one function.
+uint64_t code_bytes(LLVMMemoryBufferRef object) {
+  char* error = nullptr;
+  const Owned<LLVMBinaryRef> file(LLVMCreateBinary(object, nullptr, &error), LLVMDisposeBinary);
+  take_message(error);  // Linking reports it.
+  if (!file) return 0;
+  const Owned<LLVMSectionIteratorRef> section(LLVMObjectFileCopySectionIterator(file.get()),
+                                              LLVMDisposeSectionIterator);
+  for (; section && LLVMObjectFileIsSectionIteratorAtEnd(file.get(), section.get()) == 0;
+       LLVMMoveToNextSection(section.get())) {
+    const char* name = LLVMGetSectionName(section.get());
+    if (name != nullptr && std::string_view(name) == ".text")
+      return LLVMGetSectionSize(section.get());
+  }
+  return 0;
+}
+
 }  // namespace
 
 Machine host_machine() {
@@ -133,10 +151,11 @@ LoadedFunction load_function(std::string object) {
   owner = {tracker, unload};
   LLVMMemoryBufferRef copy =
       LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), name.c_str());
+  const uint64_t bytes = code_bytes(copy);
   expect_success(LLVMOrcLLJITAddObjectFileWithRT(linker.jit, tracker, copy), "loading a kernel");
   LLVMOrcExecutorAddress address = 0;
   expect_success(LLVMOrcLLJITLookup(linker.jit, &address, name.c_str()), "linking a kernel");
-  return {std::move(owner), static_cast<uintptr_t>(address)};
+  return {std::move(owner), static_cast<uintptr_t>(address), bytes};
 }
 
 }  // namespace spotweld::cpu

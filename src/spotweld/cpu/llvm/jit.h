@@ -20,6 +20,7 @@ std::string compile_object(LLVMModuleRef module, const Machine& machine);
 struct LoadedFunction {
   std::shared_ptr<void> owner;
   uintptr_t address;
+  uint64_t bytes;
 };
 
 /// The name of the one function in every object file. Loading fills in a number of its own.
