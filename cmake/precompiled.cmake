@@ -1,5 +1,5 @@
-# Precompiled headers for builds with tests: reading the standard library takes a quarter of the
-# build otherwise. Builds without tests have none, so they still find a missing include.
+# Precompiled headers for builds with tests, and for the usual wheel: reading the standard library
+# takes a quarter of the build otherwise. Other builds have none, so they find a missing include.
 
 set(common_headers
   <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>
@@ -16,7 +16,10 @@ foreach(library IN LISTS libraries)
   target_precompile_headers(${library} REUSE_FROM spotweld_support)
 endforeach()
 
-target_precompile_headers(spotweld_tests PRIVATE ${common_headers} <random> <thread> <gmock/gmock.h>)
+if(SPOTWELD_TESTS)
+  target_precompile_headers(spotweld_tests PRIVATE
+    ${common_headers} <random> <thread> <gmock/gmock.h>)
+endif()
 if(SPOTWELD_PYTHON)
   target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> ${common_headers})
 endif()
