@@ -10,9 +10,11 @@ CPP_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.h'
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 
 export PYTHONPATH := $(CURDIR)/python
+# Relative paths let build/dev and a wheel's build share what ccache holds.
+export CCACHE_BASEDIR ?= $(or $(shell ccache --get-config base_dir 2>/dev/null),$(CURDIR))
 
 .PHONY: build extension demo test test-long test-emulated fuzz replay bench lint format setup configure clean
-.PHONY: op-db fuzz-programs
+.PHONY: op-db fuzz-programs wheel test-package test-oldest
 
 build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -31,6 +33,21 @@ test: build
 
 test-long: extension
 	$(PYTEST) -m long
+
+OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/torch==\1.*/p' pyproject.toml)
+OLDEST_VENV ?= build/oldest
+
+# The extension links no PyTorch, so one build serves both environments.
+test-oldest: build
+	@scripts/create-venv $(OLDEST_VENV) '$(OLDEST_TORCH)'
+	$(subst $(BIN),$(OLDEST_VENV)/bin,$(PYTEST)) -m "not long" $(ARGS)
+
+wheel: setup
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build-wheel $(abspath $(VENV))
+
+# For example: make test-package ARGS="-k wheel"
+test-package: wheel
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m pytest tests/package $(ARGS)
 
 # What runs on a GPU, emulated or real. `make test` has the part that is marked also_emulated.
 GPU_TESTS := tests/python/fuser_cases tests/python/ops tests/python/test_gradients.py
@@ -146,4 +163,4 @@ configure: setup
 	@test -f $(BUILD)/build.ninja || cmake --preset dev -DPython_EXECUTABLE=$(BIN)/python
 
 clean:
-	rm -rf build python/spotweld/*.so
+	rm -rf build dist python/spotweld/*.so
