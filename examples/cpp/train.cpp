@@ -28,8 +28,8 @@ Batch draw_batch(int64_t count, std::mt19937& random) {
     const auto [down, across] = kDirections[batch.labels.emplace_back(random() % kClasses)];
     const float phase = 3 * normal(random);
     for (int at = 0; at < kSide * kSide; ++at) {
-      const double wave = std::sin(phase + 1.5 * (at / kSide * down + at % kSide * across));
-      batch.images.push_back(wave + 0.5 * normal(random));
+      const int64_t distance = at / kSide * down + at % kSide * across;
+      batch.images.push_back(std::sin(phase + 1.5 * distance) + 0.5 * normal(random));
     }
   }
   return batch;

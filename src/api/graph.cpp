@@ -56,8 +56,8 @@ const v1::Value* first_value(const v1::Operand::List& operands) {
 }
 
 std::vector<v1::Value> record_call(const std::shared_ptr<Recording>& recording, std::string_view op,
-                                   const v1::Operand::List& operands) {
-  Call call{std::string(op), OperandConverter{*recording}.items(operands)};
+                                   const v1::Operand::List& operands, int count = kAnyCount) {
+  Call call{std::string(op), OperandConverter{*recording}.items(operands), count};
   std::vector<v1::Value> results;
   for (const Ref ref : with_public_errors([&] { return recording->add(std::move(call)); }))
     results.push_back(Access::value(recording, ref.id));
@@ -118,10 +118,7 @@ Graph Graph::from_text(std::string_view text) {
 Value call(std::string_view op, const std::vector<Operand>& operands) {
   const Value* value = api::first_value(operands);
   if (value == nullptr) api::refuse("{}: no operand is a Value, so use Graph::call", op);
-  const std::vector<Value> results = api::record_call(api::recording_of(*value), op, operands);
-  if (results.size() != 1)
-    api::refuse("{}: gives {} tensors, so use Graph::call", op, results.size());
-  return results[0];
+  return api::record_call(api::recording_of(*value), op, operands, 1)[0];
 }
 
 std::vector<std::string> op_names() {

@@ -14,8 +14,8 @@ TEST(Ops, ElementwiseOnesMatchTheStandardLibraryInOneKernel) {
            tanh(0.5 * a) + pow(a, 2) + pow(2, b) + pow(a + 2, b);
   };
   const Executable program = compile(graph_of(inputs, [&](const Values& x) -> Values {
-    const Value a = x[0];
-    const Value b = x[1];
+    const Value& a = x[0];
+    const Value& b = x[1];
     const Value flags = cast(a < b, kF64) + 2 * cast(0 <= a, kF64) + 4 * cast(a > 0.5, kF64) +
                         8 * cast(b >= a, kF64) + 16 * cast(eq(a, a), kF64) +
                         32 * cast(ne(a, a), kF64);
@@ -43,7 +43,7 @@ TEST(Ops, ReductionsAndViewsFollowPyTorch) {
   const Arrays y = run(
       compile(graph_of({x},
                        [](const Values& v) -> Values {
-                         const Value a = v[0];
+                         const Value& a = v[0];
                          return {sum(a),
                                  mean(a, {-1}, true),
                                  amax(a, {0}) - amin(a, {0}),
@@ -170,8 +170,15 @@ TEST(Graph, ReportsAMistakeAtOnceAndStaysUsable) {
   EXPECT_TRUE(
       refuses("are add.Scalar, add.Tensor", [&] { call("add", {x}); }, Error::Kind::Unsupported));
 
-  graph.output(sum(x) + y);
-  expect_near(run(compile(graph), {Array({2, 3}, 1), Array({4}, 2)})[0], Array({4}, 8));
+  // This one has written to its running statistics by the time that it is refused.
+  const Value total = sum(x);
+  const Value means = graph.input(kF64, {3});
+  const Value loss = sum(means);
+  EXPECT_REFUSES("gives 3 tensors",
+                 call("native_batch_norm", {x, none, none, means, means + 1, true, 0.5, 1e-5}));
+  graph.output(total + y + sum(means * grad(loss, {means})[0]));
+  expect_near(run(compile(graph), {Array({2, 3}, 1), Array({4}, 2), Array({3}, 10)})[0],
+              Array({4}, 38));
 }
 
 TEST(Graph, CompilesWhatItHoldsAtTheTime) {

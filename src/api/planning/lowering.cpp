@@ -42,10 +42,7 @@ Lowering::Lowering(const Steps& steps, std::span<const Layout> inputs, MayKeep m
     if (const auto* input = std::get_if<Input>(&step)) {
       add_input(to_core(input->type.dtype), inputs[inputs_.size()]);
     } else if (const auto* call = std::get_if<Call>(&step)) {
-      if (const int count = add_call(*call); count != call->result_count) {
-        fail(ErrorKind::Value, "{}: gives {} tensors for these sizes, but {} for the declared ones",
-             name_of(*call), count, call->result_count);
-      }
+      add_call(*call);
     } else {
       add_other(step);
     }
@@ -84,18 +81,22 @@ void Lowering::add_input(DType dtype, const Layout& layout) {
 int Lowering::add_call(const Call& call) {
   const ops::Op& entry = entry_for(call);
   const ops::OpCall op(frame_, call);
-  const auto before = std::ssize(frame_.values);
   try {
     graph_.begin_origin(op.name());
     std::optional<ops::Outliner> outliner;
     if (may_keep_ && may_keep_(op.name())) outliner.emplace(frame_, call);
     const ops::Results results = entry.decompose(op);
+    if (call.result_count != kAnyCount && call.result_count != std::ssize(results.tensors)) {
+      fail(ErrorKind::Value,
+           "gives {} tensors, where the graph takes {}. `call` takes one, and `Graph::call` as "
+           "many as the declared sizes give",
+           results.tensors.size(), call.result_count);
+    }
     if (auto outline = outliner ? std::move(*outliner).finish(results.tensors) : std::nullopt)
       outlines_.push_back(std::move(*outline));
     for (const ops::Tensor& result : results.tensors) ops::push(frame_, result);
     return static_cast<int>(results.tensors.size());
   } catch (const Error& error) {
-    frame_.values.erase(frame_.values.begin() + before, frame_.values.end());
     if (std::string_view(error.what()).ends_with("all of its schema's operands"))
       throw op.locate({ErrorKind::Value, "needs all the operands of its schema"});
     throw op.locate(error);

@@ -1,4 +1,5 @@
 #pragma once
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -15,14 +16,22 @@ class Recording {
   /// Gives the step's tensors. One that throws is not recorded.
   std::vector<Ref> add(Step step) {
     const std::scoped_lock lock(mutex_);
-    std::vector<Ref> refs = draft_.add(step);
-    steps_.push_back(std::move(step));
-    return refs;
+    try {
+      std::vector<Ref> refs = draft_->add(step);
+      steps_.push_back(std::move(step));
+      return refs;
+    } catch (...) {
+      // It may have written to a tensor first.
+      auto afresh = std::make_unique<Lowering>();
+      for (Step& earlier : steps_) afresh->add(earlier);
+      draft_ = std::move(afresh);
+      throw;
+    }
   }
 
   v1::Type type_of(Ref ref) const {
     const std::scoped_lock lock(mutex_);
-    return to_public(draft_.tensor(ref).dtype(), draft_.tensor(ref).sizes());
+    return to_public(draft_->tensor(ref).dtype(), draft_->tensor(ref).sizes());
   }
 
   Steps steps() const {
@@ -32,7 +41,7 @@ class Recording {
 
  private:
   mutable std::mutex mutex_;
-  Lowering draft_;
+  std::unique_ptr<Lowering> draft_ = std::make_unique<Lowering>();
   Steps steps_;
 };
 

@@ -15,6 +15,9 @@ struct Input {
   std::vector<bool> varies;  ///< By dimension.
 };
 
+/// The `result_count` of a call that has yet to be lowered.
+constexpr int kAnyCount = -1;
+
 struct Output {
   Ref value;
 };

@@ -20,7 +20,7 @@ Value spread(Value x, size_t dim, const Dims& sizes) {
 
 /// Undoes `spread`, on any view that repeats along `dim`.
 Value gathered(Value repeated, size_t dim) {
-  const Node node = repeated.node();
+  const Node& node = repeated.node();
   prim::View map = *node.as<prim::View>();
   Dims sizes = node.sizes;
   sizes.erase(sizes.begin() + dim);
