@@ -150,6 +150,17 @@ TEST(InPlace, SeesThatInterleavedViewsLieApart) {
   }
 }
 
+TEST(Partition, MayNeedAReductionInsideItsOwnPass) {
+  Graph g;
+  const Value x = g.input(DType::F64, {2, 4, 4});
+  const Value columns = sum(x, dim_set(1));
+  const Value rows = sum(x * columns, dim_set(2));
+  g.output(sum(x * rows, dim_set(3) - 1));
+  g.output(x + (columns + sum(x * rows, dim_set(1))));
+  EXPECT_EQ(Executable(g, cpu_target()).kernel_count(), 1);
+  EXPECT_TRUE(matches_interpreter(g));
+}
+
 TEST(InPlace, WritesNothingIfACheckFails) {
   Graph g;
   const Value x = g.input(DType::I32, {500});

@@ -75,9 +75,13 @@ class LoopEmitter {
 
   void emit_loop(const Loop& loop) {
     if (loop.row >= 0 && loop.row < schedule_.parallel_count) return emit_shared_loop(loop);
+    // A reduction may be needed afresh, at other positions, inside a pass that is adding it up.
+    std::map<ExprId, Totals> unfinished;
+    for (const ExprId id : loop.completes) unfinished.insert(totals_.extract(id));
     for (const ExprId id : loop.completes) begin_reduction(id);
     emit_range(loop, b_.i64(0), values_.end_of(loop.axis));
     for (const ExprId id : loop.completes) finish_reduction(id);
+    totals_.merge(unfinished);
   }
 
   /// A task's first point is anywhere in the parallel loops. Each of them starts there once, from 0

@@ -229,6 +229,9 @@ class LoopEmitter {
   void emit_loop(int id, Bits spare) {
     const Loop& loop = schedule_.nest[id];
     if (loop.row >= 0) return emit_body(id, spare);
+    // A reduction may be needed afresh, at other positions, inside a pass that is adding it up.
+    std::map<ExprId, Total> unfinished;
+    for (const ExprId reduction : loop.completes) unfinished.insert(totals_.extract(reduction));
     for (const ExprId reduction : loop.completes) begin_reduction(reduction, id);
     if (schedule_.is_resident) {
       emit_resident_pass(id);
@@ -237,6 +240,7 @@ class LoopEmitter {
       values_.scope([&] { emit_steps(id, spare); });
     }
     for (const ExprId reduction : loop.completes) finish_reduction(reduction);
+    for (const auto& [reduction, total] : unfinished) totals_[reduction] = total;
   }
 
   /// The positions of a batch, for the thread at `base`.
