@@ -12,8 +12,6 @@
 namespace spotweld {
 namespace {
 
-constexpr int64_t kAlignment = 64;
-
 std::vector<void*> addresses_of(const std::vector<SlotAddress>& places,
                                 const std::vector<void*>& slots) {
   std::vector<void*> addresses;
@@ -44,6 +42,7 @@ std::unique_ptr<StagedExecutable> StagedExecutable::compile(const Graph& graph, 
 
   auto staged = std::make_unique<StagedExecutable>();
   Stages cut = cut_into_stages(graph, kept);
+  staged->scratch_ = lay_out_scratch(cut);
   for (Stage& stage : cut.stages) {
     Step& step = staged->steps_.emplace_back(
         Step{Executable(stage.graph, target, options), std::move(stage.outputs)});
@@ -55,10 +54,6 @@ std::unique_ptr<StagedExecutable> StagedExecutable::compile(const Graph& graph, 
     step.op_report = {{std::string(name_of(composite.call))}, "whole", to_string(composite), ""};
   }
   staged->argument_count_ = static_cast<size_t>(graph.argument_count());
-  for (const int64_t bytes : cut.temporary_bytes) {
-    staged->temporary_offsets_.push_back(staged->scratch_bytes_);
-    staged->scratch_bytes_ += round_up(bytes, kAlignment);
-  }
   return staged;
 }
 
@@ -66,13 +61,13 @@ std::vector<void*> StagedExecutable::slots_of(const Memory& memory, void* scratc
   const auto arguments = memory.arguments.first(argument_count_);
   std::vector<void*> slots(arguments.begin(), arguments.end());
   slots.insert(slots.end(), memory.outputs.begin(), memory.outputs.end());
-  for (const int64_t offset : temporary_offsets_)
+  for (const int64_t offset : scratch_.offsets)
     slots.push_back(static_cast<std::byte*>(scratch) + offset);
   return slots;
 }
 
 void StagedExecutable::run(const Memory& memory, Threads& threads, Profiler* profiler) const {
-  const Scratch scratch(scratch_bytes_);
+  const Scratch scratch(scratch_.bytes);
   const std::vector<void*> slots = slots_of(memory, scratch.data());
   for (const Step& step : steps_) {
     step.kernels.run({slots, addresses_of(step.outputs, slots)}, threads, profiler);
@@ -97,7 +92,7 @@ void StagedExecutable::enqueue(const Memory& memory, Queue& queue,
     }
   }
   const std::shared_ptr<void> scratch =
-      scratch_bytes_ > 0 ? queue.allocate(scratch_bytes_) : nullptr;
+      scratch_.bytes > 0 ? queue.allocate(scratch_.bytes) : nullptr;
   const std::vector<void*> slots = slots_of(memory, scratch.get());
   for (const Step& step : steps_) {
     step.kernels.submit({slots, addresses_of(step.outputs, slots)}, queue, scalars, profiler);
@@ -118,7 +113,7 @@ int StagedExecutable::kernel_count() const {
 int64_t StagedExecutable::temporary_bytes() const {
   int64_t most = 0;
   for (const Step& step : steps_) most = std::max(most, step.kernels.temporary_bytes());
-  return scratch_bytes_ + most;
+  return scratch_.bytes + most;
 }
 
 std::vector<KernelReport> StagedExecutable::report() const {

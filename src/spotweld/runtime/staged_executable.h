@@ -5,6 +5,7 @@
 
 #include "spotweld/kernel/target.h"
 #include "spotweld/runtime/executable.h"
+#include "spotweld/runtime/stage_scratch.h"
 #include "spotweld/runtime/stages.h"
 
 namespace spotweld {
@@ -40,8 +41,7 @@ class StagedExecutable {
 
   std::vector<Step> steps_;
   size_t argument_count_ = 0;
-  std::vector<int64_t> temporary_offsets_;
-  int64_t scratch_bytes_ = 0;
+  StageScratch scratch_;
 };
 
 }  // namespace spotweld

@@ -42,6 +42,7 @@ class Cutter {
       unwritten_.emplace(unmarked(graph, result.node),
                          Stored{slot_count_++, node.dtype, {node.sizes, result.strides}});
     }
+    cut_.first_temporary = slot_count_;
   }
 
   Stages run(std::span<const Outline* const> outlines) {

@@ -25,6 +25,7 @@ struct Stage {
 struct Stages {
   std::vector<Stage> stages;
   std::vector<int64_t> temporary_bytes;
+  int first_temporary = 0;  ///< Its slot.
 };
 
 /// Each node is computed in the first stage that needs it, so whatever can wait fuses with what

@@ -274,6 +274,20 @@ TEST(WholeOps, ReadArgumentsAndWriteOutputsWithNoCopy) {
       ElementsAre("add", "whole layer_norm"));
 }
 
+TEST(WholeOps, ShareMemoryAlongAChain) {
+  NormTarget target;
+  Program chain{5, {layer_norm(0)}, {{25}}};
+  for (int x = 5; x < 25; x += 2)
+    chain.calls.insert(chain.calls.end(), {unary("neg", x), layer_norm(x + 1)});
+  Arrays inputs = norm_inputs();
+  EXPECT_EQ(expect_routes_agree(target, chain, inputs).size(), 21);
+  std::vector<Argument> arguments;
+  for (Array& input : inputs) arguments.push_back(input.argument());
+  // Of 20 values, a stage touches three.
+  EXPECT_EQ(Region(chain, target).plan_for(arguments)->executable.temporary_bytes(),
+            3 * round_up(kRows * kColumns * byte_size(kF32), 64));
+}
+
 TEST(WholeOps, AreChosenByDtypeLayoutAndShape) {
   const Program program{5, {layer_norm(0)}, {{5}}};
   NormTarget target;
