@@ -218,9 +218,30 @@ def test_running_out_of_memory_for_scratch_raises_pytorchs_error_and_launches_no
     assert torch.equal(fused(x), centred(x)) and where_launched() == {(1, 0)}
 
 
-def test_cudas_conventions_change_dtypes_and_layouts_but_no_value(gpus):
-    """Emulated tensors are the CPU's, so no other test runs kernels that follow these."""
+def cudas_conventions():
+    """Emulated tensors are the CPU's, so kernels otherwise follow the CPU's."""
+    residence = _core.Residence(0, False, _core.Conventions(True, True, True, True))
+    return mock.patch.object(_devices, "residence_on", return_value=residence)
 
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_cudas_conventions_keep_numbers_wide_and_multiply_by_reciprocals(gpus, dtype):
+    def program(x):
+        return [x + 0.3, 0.3 - x, x.add(1, alpha=0.3), x / 0.3]
+
+    x = torch.linspace(-4, 4, 321).to(dtype)
+    with cudas_conventions(), counting() as counts:
+        got = jit(program, strict=True, single_ops=True)(x)
+    wide = x.float()
+    want = [
+        y.to(dtype) for y in (wide + 0.3, 0.3 - wide, wide + 0.3, wide * (1 / torch.tensor(0.3)))
+    ]
+    assert counts["launched"] and not counts["fallbacks"]
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+    assert not all(map(torch.equal, want, program(x)))
+
+
+def test_cudas_conventions_change_dtypes_and_layouts_but_no_value(gpus):
     def program(x):
         norm, mean, scale = torch.native_layer_norm(x, [5], None, None, 1e-5)
         padded = F.pad(x, [1, 2, 2, 1], mode="reflect")
@@ -235,8 +256,7 @@ def test_cudas_conventions_change_dtypes_and_layouts_but_no_value(gpus):
         return [*results, *torch.autograd.grad(results[:4], x, weights)]
 
     x = torch.randn(2, 4, 3, 5).half().contiguous(memory_format=torch.channels_last)
-    residence = _core.Residence(0, False, _core.Conventions(True, True, True, True))
-    with mock.patch.object(_devices, "residence_on", return_value=residence), counting() as counts:
+    with cudas_conventions(), counting() as counts:
         got = outcome(jit(program, strict=True, single_ops=True), x)
         dropped = jit(drop, strict=True, single_ops=True)(x.detach())
     want = outcome(program, x.detach().float())

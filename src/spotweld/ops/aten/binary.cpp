@@ -15,6 +15,18 @@ Decomposition logical(Fn fn) {
   return binary(Takes::All, [fn](Value a, Value b) { return call(fn, truth(a), truth(b)); });
 }
 
+/// CUDA's kernels take numbers as arguments in the dtype that computes, as they do dropout's
+/// factor.
+bool has_wide_numbers(const OpCall& op, const Elementwise& x) {
+  return op.conventions().wide_dropout && is_float(x.dtype());
+}
+
+/// An operand of a sum or a product.
+Value term(const OpCall& op, const Elementwise& x, const Tensor& operand) {
+  const bool is_wide = operand.number() && has_wide_numbers(op, x);
+  return operand.operand(is_wide ? compute_dtype(x.dtype()) : x.dtype());
+}
+
 /// a + alpha * b, or a - alpha * b.
 Tensor add_scaled(const OpCall& op, Fn fn, const Tensor& a, const Tensor& b) {
   if (fn == Fn::Sub && (a.dtype() == DType::Bool || b.dtype() == DType::Bool)) {
@@ -27,9 +39,14 @@ Tensor add_scaled(const OpCall& op, Fn fn, const Tensor& a, const Tensor& b) {
   if (stray_bool || (is_float(alpha.dtype()) && !is_float(x.dtype()))) {
     reject("alpha cannot be {} for a result of {}", to_string(alpha), name_of(x.dtype()));
   }
-  if (alpha.as_double() == 1) return x.result(call(fn, x[0], x[1]));
-  const Value factor = fn == Fn::Sub ? -x.parameter(alpha) : x.parameter(alpha);
-  return x.result(is_float(x.dtype()) ? fma(x[1], factor, x[0]) : x[0] + x[1] * factor);
+  const Value left = term(op, x, a);
+  const Value right = term(op, x, b);
+  if (alpha.as_double() == 1) return x.result(call(fn, left, right));
+  const Value scale = has_wide_numbers(op, x)
+                          ? op.graph().constant(checked_cast(alpha, compute_dtype(x.dtype())))
+                          : x.parameter(alpha);
+  const Value factor = fn == Fn::Sub ? -scale : scale;
+  return x.result(is_float(x.dtype()) ? fma(right, factor, left) : left + right * factor);
 }
 
 /// Eager multiplies and divides 16-bit floats by a lone value without first rounding it.
@@ -39,12 +56,15 @@ Value unrounded_factor(const Elementwise& x, const Tensor& factor) {
 
 Tensor multiply(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::All);
-  return x.result(x[0] * unrounded_factor(x, op.tensor(1)));
+  return x.result(term(op, x, op.tensor(0)) * unrounded_factor(x, op.tensor(1)));
 }
 
 Tensor true_divide(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::AsFloat);
-  return x.result(x[0] / unrounded_factor(x, op.tensor(1)));
+  const Value divisor = unrounded_factor(x, op.tensor(1));
+  // CUDA's kernel multiplies by a number's reciprocal, which may differ in the last bit.
+  const bool is_inverted = op.tensor(1).number() && has_wide_numbers(op, x);
+  return x.result(is_inverted ? x[0] * (1 / divisor) : x[0] / divisor);
 }
 
 /// The second operand, which must not be an integer zero.
