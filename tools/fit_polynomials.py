@@ -7,6 +7,7 @@ first, and the rest are fitted again to absorb that rounding. Needs numpy, mpmat
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -126,6 +127,7 @@ def logarithms() -> Iterator[Polynomial]:
     meaning = "log1p(f) = f + f^2 P(f)"
     reduced = (-0.2929, 0.4143)
     yield series_tail("Log", meaning, mp.log1p, reduced, f32=7, f64=20)
+    yield series_tail("LogOfFraction", meaning, mp.log1p, (0, 1), f32=7)
     yield series_tail(
         "WideLog", f"{meaning}, for f32 results computed in f64", mp.log1p, reduced, f64=11
     )
@@ -262,6 +264,28 @@ def fit(polynomial: Polynomial, dtype: str) -> list[float]:
     return [float(c) for c in coefficients]
 
 
+def normal_pieces() -> str:
+    """Cubics for normal_cdf(-a), numbered as in piecewise_normal_cdf in gaussian.cpp."""
+    edges = [(2 ** (1 + i // 16) * (1 + i % 16 / 16) - 2) / 1.1 for i in range(32)]
+    cubics = []
+    for piece in pairwise(edges):
+        if piece[0] == 0:  # It starts from exactly 1/2.
+            rest = Polynomial(
+                "NormalPiece", "", lambda a: (mp.ncdf(-a) - 0.5) / a, abs, piece, {"f32": 2}
+            )
+            cubics.append([0.5, *fit(rest, "f32")])
+        else:
+            whole = Polynomial(
+                "NormalPiece", "", lambda a: mp.ncdf(-a), lambda a: 1, piece, {"f32": 3}
+            )
+            cubics.append(fit(whole, "f32"))
+    by_power = np.array([*cubics, [0.0] * 4]).T.ravel().tolist()
+    return (
+        "// normal_cdf(-a) in 32 pieces, of which the last is 0.\n"
+        f"inline constexpr std::array kNormalPieces{{{', '.join(map(repr, by_power))}}};\n"
+    )
+
+
 def split(constant: Constant, dtype: str) -> list[float]:
     parts: list[float] = []
     for _ in range(constant.parts):
@@ -300,6 +324,7 @@ def main() -> None:
         '#include "spotweld/math/polynomial.h"\n',
         "namespace spotweld::math {\n",
         *declarations(),
+        normal_pieces(),
         "}  // namespace spotweld::math\n",
     ]
     HEADER.write_text("\n".join(lines))

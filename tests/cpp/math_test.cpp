@@ -20,6 +20,7 @@
 
 #include "harness/math_claims.h"
 #include "spotweld/cpu/target.h"
+#include "spotweld/ir/arithmetic.h"
 #include "spotweld/ir/builder.h"
 #include "spotweld/math/expand.h"
 #include "spotweld/platform/thread_pool.h"
@@ -47,7 +48,8 @@ struct Point {
 template <typename T>
 class Compiled {
  public:
-  explicit Compiled(Fn fn) : arity_(static_cast<size_t>(info(fn).arity)), program_(compile(fn)) {}
+  explicit Compiled(Fn fn, Target& target = cpu_target())
+      : arity_(static_cast<size_t>(info(fn).arity)), program_(compile(fn, target)) {}
 
   std::vector<T> operator()(const std::vector<Point<T>>& points) {
     std::vector<T> results(kBatch);
@@ -65,12 +67,12 @@ class Compiled {
   T operator()(T x, T y = 0) { return (*this)(std::vector{Point<T>{x, y}})[0]; }
 
  private:
-  static Executable compile(Fn fn) {
+  static Executable compile(Fn fn, Target& target) {
     Graph graph;
     const Dims sizes{static_cast<int64_t>(kBatch)};
     const Value x = graph.input(kDType<T>, sizes);
     graph.output(info(fn).arity == 1 ? call(fn, x) : call(fn, x, graph.input(kDType<T>, sizes)));
-    return {graph, cpu_target()};
+    return {graph, target};
   }
 
   size_t arity_;
@@ -132,8 +134,9 @@ void for_each_batch(Visit visit) {
 
 /// Expects `error_of(point, result)` to stay within `bound`.
 template <typename T, typename ErrorOf>
-void expect_bounded(Fn fn, const char* unit, double bound, ErrorOf error_of) {
-  Compiled<T> kernel(fn);
+void expect_bounded(Fn fn, const char* unit, double bound, ErrorOf error_of,
+                    Target& target = cpu_target()) {
+  Compiled<T> kernel(fn, target);
   double worst = 0;
   Point<T> worst_point{0};
   for_each_batch<T>([&](const std::vector<Point<T>>& points) {
@@ -189,12 +192,18 @@ INSTANTIATE_TEST_SUITE_P(Math, F64Accuracy, testing::ValuesIn(claims_with(&Claim
 
 double normal_cdf(float x) { return info(Fn::NormalCdf).reference(x, 0); }
 
+/// It has one form for AVX-512, and one for narrower vectors.
+std::array<Target*, 2> normal_cdf_targets() {
+  static const auto kNarrow = make_cpu_target(cpu::host_machine().widened(32));
+  return {&cpu_target(), kNarrow.get()};
+}
+
 TEST(Math, F32NormalCdfHasASmallAbsoluteError) {
-  expect_bounded<float>(
-      Fn::NormalCdf, "absolute", kNormalCdfAbsolute, [](Point<float> point, float result) {
-        return std::isnan(point.x) && std::isnan(result) ? 0
-                                                         : std::abs(result - normal_cdf(point.x));
-      });
+  const auto error_of = [](Point<float> point, float result) {
+    return std::isnan(point.x) && std::isnan(result) ? 0 : std::abs(result - normal_cdf(point.x));
+  };
+  for (Target* target : normal_cdf_targets())
+    expect_bounded<float>(Fn::NormalCdf, "absolute", kNormalCdfAbsolute, error_of, *target);
 }
 
 TEST(Math, F32NormalCdfKeepsItsLowerTail) {
@@ -203,7 +212,8 @@ TEST(Math, F32NormalCdfKeepsItsLowerTail) {
     const auto error_of = [from = from](Point<float> point, float result) {
       return point.x >= from ? std::abs(result / normal_cdf(point.x) - 1) : 0;
     };
-    expect_bounded<float>(Fn::NormalCdf, unit.c_str(), bound, error_of);
+    for (Target* target : normal_cdf_targets())
+      expect_bounded<float>(Fn::NormalCdf, unit.c_str(), bound, error_of, *target);
   }
 }
 
@@ -321,6 +331,31 @@ TYPED_TEST(EdgeCases, BoundedFunctionsReachTheirLimitsAndNeverPassThem) {
       EXPECT_EQ(std::ranges::count_if(kernel(points), is_outside), 0);
     });
   }
+}
+
+// Only a sum whose exponential has no other reader takes the shorter way.
+TYPED_TEST(EdgeCases, OnePlusExpHasTheSameBitsEitherWay) {
+  using T = TypeParam;
+  const auto compile = [](bool keeps_power) {
+    Graph graph;
+    const Value power = exp(graph.input(kDType<T>, {static_cast<int64_t>(kBatch)}));
+    graph.output(keeps_power ? select(power < 0, power, 1 + power) : 1 + power);
+    return Executable(graph, cpu_target());
+  };
+  const std::array programs{compile(false), compile(true)};
+  ASSERT_LT(programs[0].report()[0].source.size(), programs[1].report()[0].source.size());
+  ThreadPool threads(1);
+  for_each_batch<T>([&](const std::vector<Point<T>>& points) {
+    std::vector<T> x(kBatch);
+    std::ranges::transform(points, x.begin(), &Point<T>::x);
+    std::array results{x, x};
+    for (size_t i = 0; i < 2; ++i) {
+      programs.at(i).run(
+          {std::array<void*, 1>{x.data()}, std::array<void*, 1>{results.at(i).data()}}, threads);
+    }
+    for (size_t i = 0; i < kBatch; ++i)
+      ASSERT_EQ(error_in_ulps(results[0][i], results[1][i]), 0) << x[i];
+  });
 }
 
 // Arithmetic that underflows is very slow on some processors, and masks are full of such inputs.

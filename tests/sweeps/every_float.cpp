@@ -68,6 +68,7 @@ const std::map<Fn, Reference> kReferences{
     {Fn::Erf, OF(SLEEF(erf, 10)(x))},
     {Fn::Erfc, OF(SLEEF(erfc, 15)(x))},
     {Fn::NormalCdf, OF(SLEEF(erfc, 15)(x / -std::numbers::sqrt2) / 2)},
+    {Fn::Softplus, OF(x > 40 ? x : SLEEF(log1p, 10)(SLEEF(exp, 10)(x)))},
     {Fn::Lgamma, OF(SLEEF(lgamma, 10)(x))},
     {Fn::Pow, OF(SLEEF(pow, 10)(x, y))},
     {Fn::Hypot, OF(SLEEF(hypot, 35)(x, y))},

@@ -37,6 +37,9 @@ Value digamma(Value argument) {
 
 Value sign(Value x) { return cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
 
+/// As exp(-softplus(-x)), whose own derivatives cannot overflow.
+Value sigmoid_of(Value x) { return exp(-call(Fn::Softplus, -x)); }
+
 Value unary_gradient(Fn fn, Value g, Value x) {
   switch (fn) {
     case Fn::Abs: return g * sign(x);
@@ -57,6 +60,7 @@ Value unary_gradient(Fn fn, Value g, Value x) {
     case Fn::Erf: return g * (exp(-x * x) * (2 * inv_sqrtpi));
     case Fn::Erfc: return g * (exp(-x * x) * (-2 * inv_sqrtpi));
     case Fn::NormalCdf: return g * (exp(x * x * -0.5) * (inv_sqrtpi / sqrt2));
+    case Fn::Softplus: return g * sigmoid_of(x);
     case Fn::Lgamma: return g * digamma(x);
     default: fail(ErrorKind::Unsupported, "{} has no derivative", info(fn).name);
   }

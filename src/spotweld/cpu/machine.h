@@ -19,9 +19,13 @@ struct Machine {
   /// Whether masked loads and stores of every width cost no more than plain ones.
   bool has_masks = false;
   bool has_avx512 = false;
+  bool is_x86 = false;
 
   /// Derives the rest from the features.
   Machine(std::string name, std::string features, std::string triple = {});
+
+  /// Whether code may name instructions on 64 bytes.
+  bool has_full_avx512() const { return has_avx512 && vector_bytes == 64; }
 
   /// This processor, running kernels that are written as for one with wider vectors. LLVM splits
   /// them, so that any host can test every width.

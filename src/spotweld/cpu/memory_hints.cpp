@@ -15,6 +15,9 @@ namespace {
 constexpr double kLeastPrefetchedBytes = 1 << 20;
 // An output this large pushes its own beginning out of the last-level cache.
 constexpr double kLeastStreamedBytes = 16 << 20;
+// So does a smaller one, among the inputs of a kernel that moves this much in all.
+constexpr double kLeastStreamedTraffic = 24e6;
+constexpr double kLeastStreamedBytesInTraffic = 4 << 20;
 // The next row must fit in the nearest cache beside this one.
 constexpr double kLongestRowBytes = 16384;
 // A row that is read again comes from the second-level cache anyway, and the next may wait there.
@@ -39,7 +42,7 @@ class Hints {
   }
 
   /// Moves a prefetch to where its access will be a little later.
-  Effect ahead_of(Effect access) const {
+  Effect ahead_of(Effect access) {
     const AxisSet pass = access.axes & ~rows_;
     const double row_bytes =
         kernel_.volume(access.axes & (pass | schedule_.vector_axes)) * byte_size(access.dtype);
@@ -52,7 +55,7 @@ class Hints {
                                  : 2 * int64_t{schedule_.width()});
     } else if (const int64_t row = next_row(access); row != 0 && row_bytes <= longest_row_) {
       access.index.add(row, static_cast<int64_t>(std::ceil(kPrefetchBytes / row_bytes)));
-      if (pass != 0) access.value = in_costliest_pass(access);
+      if (pass != 0) access.value = in_idlest_pass(access);
     } else {
       access.index.add(kPrefetchBytes / byte_size(access.dtype));
     }
@@ -75,6 +78,18 @@ class Hints {
     return 0;
   }
 
+  bool starts_rows_on_lines(const Effect& store) const {
+    return std::ranges::all_of(members(store.axes & ~schedule_.vector_axes), [&](AxisId axis) {
+      return stride_of(store, axis) * byte_size(store.dtype) % kCacheLine == 0;
+    });
+  }
+
+  bool has_lanes_innermost(const Effect& store) const {
+    const auto innermost = std::find_if(schedule_.order.rbegin(), schedule_.order.rend(),
+                                        [&](AxisId axis) { return has_axis(store.axes, axis); });
+    return has_axis(schedule_.vector_axes, *innermost);
+  }
+
  private:
   int64_t stride_of(const Effect& access, AxisId axis) const {
     return stride_along(kernel_, access.index, axis).value_or(0);
@@ -88,17 +103,28 @@ class Hints {
     return 0;
   }
 
-  /// Memory is idle while that pass computes.
-  ExprId in_costliest_pass(const Effect& access) const {
-    std::map<int, std::pair<int, ExprId>> passes;  // By depth: the cost, and one expression.
-    std::pair<int, ExprId> costliest{0, access.value};
+  /// An expression of the pass that has the most arithmetic for each stream that it waits for.
+  ExprId in_idlest_pass(const Effect& access) {
+    struct Pass {
+      double cost = 0;
+      double streams = 1;
+      ExprId member = kNoExpr;
+    };
+    std::map<int, Pass> passes;  // By depth.
     for (const ExprId id : live_exprs(kernel_)) {
-      if (kernel_[id].axes != access.axes) continue;
-      auto& pass = passes[kernel_[id].depth];
-      pass = {pass.first + cost_of(kernel_[id]), id};
-      costliest = std::max(costliest, pass);
+      const ExprNode& node = kernel_[id];
+      if (node.axes != access.axes) continue;
+      Pass& pass = passes[node.depth];
+      pass.cost += cost_of(node);
+      pass.streams += node.kind == ExprKind::Load ? 1 : 0;
+      pass.member = id;
     }
-    return costliest.second;
+    if (passes.empty()) return access.value;
+    const auto idlest = std::ranges::max_element(passes, {}, [&](const auto& entry) {
+      return entry.second.cost / (entry.second.streams + prefetches_[entry.first]);
+    });
+    ++prefetches_[idlest->first];
+    return idlest->second.member;
   }
 
   const Kernel& kernel_;
@@ -106,12 +132,29 @@ class Hints {
   AxisSet rows_;
   AxisSet serial_;
   double longest_row_;
+  std::map<int, int> prefetches_;  // By the depth of their pass.
 };
+
+/// The size from which an output has left the cache before anything reads it.
+double least_streamed_bytes(const Kernel& kernel) {
+  std::map<BufferId, double> bytes;
+  const auto note = [&](const auto& access) {
+    double& most = bytes[access.id];
+    most = std::max(most, kernel.volume(access.axes) * byte_size(access.dtype));
+  };
+  for (const ExprId id : live_exprs(kernel, ExprKind::Load)) note(kernel[id]);
+  for (const Effect& effect : kernel.effects) {
+    if (effect.kind == Effect::Kind::Store && !effect.overwrites) note(effect);
+  }
+  double traffic = 0;
+  for (const auto& [buffer, size] : bytes) traffic += size;
+  return traffic >= kLeastStreamedTraffic ? kLeastStreamedBytesInTraffic : kLeastStreamedBytes;
+}
 
 }  // namespace
 
-void add_memory_hints(Kernel& kernel, const Schedule& schedule) {
-  const Hints hints(kernel, schedule);
+void add_memory_hints(Kernel& kernel, Schedule& schedule) {
+  Hints hints(kernel, schedule);
   std::vector<Effect> prefetches;
   std::set<BufferId> looked_up;
   const auto prefetch = [&](Effect access) {
@@ -130,13 +173,18 @@ void add_memory_hints(Kernel& kernel, const Schedule& schedule) {
       prefetches.push_back(access);
     }
   }
+  const double least_streamed = least_streamed_bytes(kernel);
   for (Effect& store : kernel.effects) {
     // What is overwritten has just been read.
     if (store.kind != Effect::Kind::Store || store.overwrites) continue;
     // A line that is written in many small pieces may leave before it is whole.
     const int pieces = schedule.name == "gather" && kernel.effects.size() > 1 ? 1 : 2;
     const bool fills_lines = pieces * schedule.lanes * byte_size(store.dtype) >= kCacheLine;
-    store.streams = fills_lines && hints.is_stream(store, kLeastStreamedBytes);
+    store.streams = fills_lines && hints.is_stream(store, least_streamed);
+    if (store.streams && !hints.starts_rows_on_lines(store)) {
+      store.streams = hints.has_lanes_innermost(store);
+      schedule.aligns_rows |= store.streams;
+    }
     if (!store.streams) prefetch(store);
   }
   kernel.effects.insert(kernel.effects.end(), prefetches.begin(), prefetches.end());

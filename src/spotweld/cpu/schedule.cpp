@@ -18,8 +18,8 @@ namespace {
 constexpr int64_t kTinyExtent = 4;
 constexpr size_t kMostUnrolledExprs = 600;
 // A tile is read along one side and used along the other. Both stay in the second-level cache.
-constexpr int64_t kTileAcross = 64;
-constexpr int64_t kTileAlong = 512;
+constexpr int64_t kTileAcross = 128;
+constexpr int64_t kTileAlong = 256;
 // So many partial results stay in the nearest cache while bands of rows are added to them.
 constexpr int64_t kBandWidth = 1024;
 // Tasks that add to the same rows take whole cache lines of them, several at a time.
@@ -41,6 +41,7 @@ class Scheduler {
   Schedule run() {
     unroll_taps(kernel_);
     schedule_.lanes = machine_.vector_bytes / lane_bytes();
+    const int64_t half = separate_halves();
     const std::optional<AxisId> points = has_reductions() ? std::nullopt : unroll_channels(kernel_);
     schedule_.vector_axes =
         points ? axis_set(*points)
@@ -51,6 +52,7 @@ class Scheduler {
       schedule_.lanes = std::min(schedule_.lanes, machine_.vector_bytes / 4);
     fit_lanes_to_added_rows();
     schedule_.unroll = choose_unroll();
+    while (half % schedule_.width() != 0 && schedule_.unroll > 1) schedule_.unroll /= 2;
     order_loops();
 
     struct Kind {
@@ -232,10 +234,15 @@ class Scheduler {
     return all_wide ? widest : std::min(widest, 4);
   }
 
-  bool has_irregular_access() const {
+  /// Not counting the loads that will become tables of up to `table_elements`.
+  bool has_irregular_access(int64_t table_elements = 0) const {
     return std::ranges::any_of(accesses(kernel_), [&](const Access& access) {
       const AxisSet axis = access.axes & schedule_.vector_axes;
-      return axis != 0 && stride_along(kernel_, access.index, std::countr_zero(axis)) != 1;
+      const bool is_table = access.load != kNoExpr &&
+                            kernel_.volume(access.axes) <= static_cast<double>(table_elements) &&
+                            kernel_.volume(row_axes(kernel_) & ~access.axes) >= kLeastReuse;
+      return axis != 0 && !is_table &&
+             stride_along(kernel_, access.index, std::countr_zero(axis)) != 1;
     });
   }
 
@@ -246,6 +253,28 @@ class Scheduler {
     if (!axis || colliding_axes(kernel_) == 0 || has_axis(colliding_axes(kernel_), *axis)) return;
     const int64_t extent = kernel_.axis(*axis).extent;
     while (schedule_.lanes > kTinyExtent && extent < schedule_.lanes) schedule_.lanes /= 2;
+  }
+
+  /// A row that is joined from two halves, as in a rotary embedding, needs no masks if each step
+  /// takes whole vectors from both. Gives the length of a half, or 0.
+  int64_t separate_halves() {
+    const std::vector<ExprId> tests = live_exprs(kernel_, ExprKind::InRange);
+    if (tests.empty() || !std::has_single_bit(kernel_[tests[0]].axes)) return 0;
+    const AxisId axis = std::countr_zero(kernel_[tests[0]].axes);
+    const int64_t half = kernel_.axis(axis).extent / 2;
+    const auto picks_a_half = [&](ExprId id) {
+      const ExprNode& test = kernel_[id];
+      return kernel_[test.operands[0]].value.as_int() == half &&
+             (test.index == kernel_.along(axis) || test.index + half == kernel_.along(axis));
+    };
+    if (kernel_.axis(axis).extent % (int64_t{2} * schedule_.lanes) != 0 ||
+        !std::ranges::all_of(tests, picks_a_half) || !is_plain(kernel_, axis) || has_reductions() ||
+        count_adds(kernel_) > 0 || axis != memory_order(kernel_).back() ||
+        2 * live_exprs(kernel_).size() > kMostUnrolledExprs) {
+      return 0;
+    }
+    unroll_halves(kernel_, axis);
+    return half;
   }
 
   /// A loop too short to pay for itself: a small window, or the channels of a pixel.
@@ -287,8 +316,9 @@ class Scheduler {
       // Masks that the processor lacks, and gathers, take a run of instructions for each lane.
       if (node.kind == ExprKind::Load && !node.operands.empty() && !machine_.has_masks) work += 50;
     }
-    int unroll = has_irregular_access() ? 2 : 4;
-    while (unroll > 1 && (work * unroll > 12 * machine_.vector_registers ||
+    int unroll = has_irregular_access(limits_.table_elements) ? 2 : 4;
+    // Each vector after the first adds to the code, and to the time that compiling it takes.
+    while (unroll > 1 && (work * (unroll - 1) > 9 * machine_.vector_registers ||
                           2 * totals * unroll > machine_.vector_registers)) {
       unroll /= 2;
     }

@@ -19,6 +19,8 @@ struct Schedule {
   int unroll = 1;  ///< Vectors in each step of a vector loop.
   /// Whether float32 sums are long enough to drift, and so move to float64 block by block.
   bool blocked_sums = false;
+  /// Whether rows that stream start inside a cache line, and so take a short first step.
+  bool aligns_rows = false;
   int64_t local_bytes = 0;
 
   int width() const { return lanes * unroll; }

@@ -78,6 +78,8 @@ constexpr std::array kFunctions{
     FnInfo{Fn::Erfc, "erfc", 1, Floats, 50, SPOTWELD_OF(std::erfc(a))},
     FnInfo{Fn::NormalCdf, "normal_cdf", 1, Floats, 22,
            SPOTWELD_OF(std::erfc(-a / std::numbers::sqrt2) / 2)},
+    FnInfo{Fn::Softplus, "softplus", 1, Floats, 26,
+           SPOTWELD_OF(std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a))))},
     FnInfo{Fn::Lgamma, "lgamma", 1, Floats, 200, SPOTWELD_OF(std::lgamma(a))},
     FnInfo{Fn::Pow, "pow", 2, Floats, 90, SPOTWELD_OF(std::pow(a, b))},
     FnInfo{Fn::Atan2, "atan2", 2, Floats, 44, SPOTWELD_OF(std::atan2(a, b))},

@@ -77,6 +77,7 @@ enum class Fn : uint8_t {
   Erf,
   Erfc,
   NormalCdf,  ///< erfc(-x / sqrt(2)) / 2: the heart of GELU.
+  Softplus,   ///< log(1 + exp(x)), with no overflow.
   Lgamma,
   Pow,
   Atan2,

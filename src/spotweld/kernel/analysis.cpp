@@ -159,6 +159,21 @@ std::vector<AxisId> memory_order(const Kernel& kernel) {
   return order;
 }
 
+ExprId exp_added_to_one(const Kernel& kernel, ExprId sum) {
+  const auto applies = [&](ExprId id, Fn fn) {
+    return kernel[id].kind == ExprKind::Apply && kernel[id].fn == fn;
+  };
+  if (!applies(sum, Fn::Add)) return kNoExpr;
+  const auto& terms = kernel[sum].operands;
+  for (size_t i = 0; i < 2; ++i) {
+    const ExprNode& other = kernel[terms[1 - i]];
+    if (applies(terms[i], Fn::Exp) && other.kind == ExprKind::Constant &&
+        other.value.as_double() == 1)
+      return terms[i];
+  }
+  return kNoExpr;
+}
+
 int cost_of(const ExprNode& node) {
   switch (node.kind) {
     case ExprKind::Constant:

@@ -49,4 +49,7 @@ std::vector<AxisId> memory_order(const Kernel& kernel);
 /// The work of evaluating one expression once, in additions, without its inputs.
 int cost_of(const ExprNode& node);
 
+/// The exponential, if `sum` adds one to the constant 1, as every sigmoid does. Else kNoExpr.
+ExprId exp_added_to_one(const Kernel& kernel, ExprId sum);
+
 }  // namespace spotweld

@@ -46,6 +46,8 @@ enum class ExprKind : uint8_t {
   /// `fn` of the remaining operands by the platform's maths library where the first operand is
   /// true, and the second operand elsewhere. Slow, and skipped if the first is false throughout.
   Library,
+  /// One of the 32 f32 constants that follow the first operand, by that i32's low five bits.
+  Pick,
   InRange,  ///< 0 <= `index` < the operand, compared in the operand's dtype.
   Load,     ///< Buffer `id` at `index`. With an operand: only where that is true, and else zero.
   /// The element `id` places after the one that the operand reads. That is a Load whose `value`

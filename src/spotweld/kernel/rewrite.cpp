@@ -208,10 +208,12 @@ void unroll_axis(Kernel& kernel, AxisId axis) {
   for (const ExprId id : live_exprs(kernel)) {
     const ExprNode node = kernel[id];
     if (node.kind == ExprKind::Reduce && has_axis(node.bound, axis)) {
-      Expr total = kernel.constant(identity_of(node.fn, node.dtype));
-      for (int step = 0; step < steps; ++step) {
-        total = call(node.fn, total, Expr(kernel, at_step(step)(node.operands[0])));
-      }
+      const auto term = [&](int step) { return Expr(kernel, at_step(step)(node.operands[0])); };
+      // A sum still starts from 0, which turns -0 into +0, and a fast maximum skips a first NaN.
+      const bool starts_bare = node.fn == Fn::Mul || node.fn == Fn::Min || node.fn == Fn::Max;
+      Expr total = starts_bare ? term(0) : kernel.constant(identity_of(node.fn, node.dtype));
+      for (int step = starts_bare ? 1 : 0; step < steps; ++step)
+        total = call(node.fn, total, term(step));
       copies[id].add(kernel.reduce(node.fn, total, node.bound & ~axis_set(axis)).id());
       continue;
     }
@@ -228,6 +230,15 @@ void unroll_axis(Kernel& kernel, AxisId axis) {
       kernel.effects.back().axes &= ~axis_set(axis);
     }
   }
+}
+
+void unroll_halves(Kernel& kernel, AxisId axis) {
+  const int64_t half = kernel.axis(axis).extent / 2;
+  const AxisId outer = kernel.add_axis(2);
+  const AxisId inner = kernel.add_axis(half);
+  replace_axes(kernel, {axis}, axis_set(outer) | axis_set(inner),
+               kernel.along(outer) * half + kernel.along(inner));
+  unroll_axis(kernel, outer);
 }
 
 void unroll_by(Kernel& kernel, AxisId axis, int64_t factor) {

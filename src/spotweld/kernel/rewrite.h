@@ -39,6 +39,9 @@ std::vector<AxisId> split_axis(Kernel& kernel, AxisId axis, const Dims& inner_ex
 /// Replaces the loop over a plain axis by one copy of its body for each step.
 void unroll_axis(Kernel& kernel, AxisId axis);
 
+/// Makes each step of the loop over a plain axis of even extent do one in each of its halves.
+void unroll_halves(Kernel& kernel, AxisId axis);
+
 /// Makes each step of the loop over a plain axis do `factor` of them, which divides its extent.
 void unroll_by(Kernel& kernel, AxisId axis, int64_t factor);
 

@@ -33,6 +33,11 @@ class Abstractor {
     result_.axis_of = copy_kernel(concrete_, kernel, [&](ExprId id, ExprNode node) {
       if (node.kind == ExprKind::Constant && node.dtype != DType::Bool)
         return parameter(node.value);
+      // That sum has shorter code, so its 1 stays a constant.
+      if (const ExprId power = exp_added_to_one(concrete_, id); power != kNoExpr) {
+        node.operands[concrete_[id].operands[0] == power ? 1 : 0] =
+            kernel.constant(Scalar(1).to(node.dtype)).id();
+      }
       if (node.kind == ExprKind::Load) node.id = number_in(result_.buffers, node.id);
       node.index = abstract(node.index, id);
       return kernel.add(std::move(node));

@@ -41,6 +41,7 @@ Expr expand_transcendental(Fn fn, std::span<const Expr> operands) {
     case Fn::Erf: return expand_erf(x);
     case Fn::Erfc: return expand_erfc(x);
     case Fn::NormalCdf: return expand_normal_cdf(x);
+    case Fn::Softplus: return expand_softplus(x);
     case Fn::Lgamma: return is_f32(x) ? expand_lgamma_f32(x) : by_library(fn, operands);
     case Fn::Pow: return is_f32(x) ? expand_pow_f32(x, operands[1]) : by_library(fn, operands);
     case Fn::Hypot: return is_f32(x) ? expand_hypot_f32(x, operands[1]) : by_library(fn, operands);

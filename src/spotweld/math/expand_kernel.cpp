@@ -1,8 +1,11 @@
 #include "spotweld/math/expand_kernel.h"
 
 #include "spotweld/ir/arithmetic.h"
+#include "spotweld/kernel/analysis.h"
 #include "spotweld/kernel/rewrite.h"
 #include "spotweld/math/expand.h"
+#include "spotweld/math/exponential.h"
+#include "spotweld/math/gaussian.h"
 
 namespace spotweld {
 namespace {
@@ -34,12 +37,21 @@ Expr float_remainder(Expr a, Expr b) {
 
 }  // namespace
 
-Kernel expand_functions(const Kernel& source) {
+Kernel expand_functions(const Kernel& source, bool may_pick) {
+  Table<int> users(source.size());
+  for (const ExprId id : live_exprs(source))
+    source[id].for_each_input([&](ExprId input) { ++users[input]; });
   Kernel kernel;
-  copy_kernel(source, kernel, [&](ExprId /*id*/, ExprNode node) {
+  Table<Expr> exponents(source.size());
+  copy_kernel(source, kernel, [&](ExprId id, ExprNode node) {
     if (node.kind != ExprKind::Apply) return kernel.add(std::move(node));
     std::vector<Expr> operands;
     for (const ExprId operand : node.operands) operands.emplace_back(kernel, operand);
+    if (node.fn == Fn::Exp) exponents[id] = operands[0];
+    if (const ExprId power = exp_added_to_one(source, id); power != kNoExpr && users[power] == 1)
+      return math::one_plus_exp(exponents[power]);
+    if (may_pick && node.fn == Fn::NormalCdf && node.dtype == DType::F32)
+      return math::piecewise_normal_cdf(operands[0]);
     if (is_transcendental(node.fn)) return expand_transcendental(node.fn, operands);
     const Expr a = operands.front();
     const Expr b = operands.back();

@@ -11,6 +11,9 @@ namespace {
 using std::numbers::ln2;
 using std::numbers::log2e;
 
+// From here down, exp(x) is lost beside 1 even in f64.
+constexpr double kSaturated = -40;
+
 /// 2^x rounds to zero below `low`, and overflows at `high`.
 struct Limits {
   double low;
@@ -39,9 +42,22 @@ Expr scale_unless(Expr vanishes, Expr value, Expr n) {
 }
 
 Expr expand_exp(Expr x) {
-  const auto [low, high] = exp2_limits(format_of(x));
-  const auto [n, r] = reduce_exp_argument(clamp(x, low * ln2, high * ln2));
-  return scale_unless(x < low * ln2, one_plus_series(r, kExp), n);
+  return exp_short_of_overflow(fast_min(x, exp2_limits(format_of(x)).high * ln2));
+}
+
+Expr exp_short_of_overflow(Expr x) {
+  const double low = exp2_limits(format_of(x)).low * ln2;
+  const auto [n, r] = reduce_exp_argument(fast_max(x, low));
+  return scale_unless(x < low, one_plus_series(r, kExp), n);
+}
+
+Expr one_plus_exp(Expr x) {
+  const Format format = format_of(x);
+  const Expr clamped = clamp(x, kSaturated, exp2_limits(format).high * ln2);
+  // 2^(n - 1) times 2 exp(r): 2^n itself overflows just before the result does.
+  const Nearest n(clamped, log2e, format.bias - 1);
+  const Expr r = subtract_multiple(clamped, n.value(), kLn2);
+  return fma(n.as_exponent(), fma(horner(r, kExp, 2), r, 2), 1);
 }
 
 Expr expand_exp2(Expr x) { return exp2_within(x, exp2_limits(format_of(x)), kExp2); }
@@ -52,7 +68,6 @@ Expr narrowing_exp2(Expr x) {
 
 Expr expand_expm1(Expr x) {
   const Format format = format_of(x);
-  constexpr double kSaturated = -40;  // Even the f64 result is -1 from here down.
   const Expr clamped = clamp(x, kSaturated, exp2_limits(format).high * ln2);
 
   // 2^n expm1(r) + (2^n - 1), in halves: 2^n itself overflows just before the result does.

@@ -7,6 +7,12 @@ Expr expand_exp(Expr x);
 Expr expand_exp2(Expr x);
 Expr expand_expm1(Expr x);
 
+/// exp(x), for an x that is at most a little beyond where that overflows.
+Expr exp_short_of_overflow(Expr x);
+
+/// The bits of 1 + exp(x), in fewer steps.
+Expr one_plus_exp(Expr x);
+
 /// exp(x) = 2^n * exp(r), with n whole and |r| at most log(2) / 2.
 struct ExpArgument {
   Expr n;

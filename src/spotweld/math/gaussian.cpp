@@ -77,4 +77,12 @@ Expr expand_normal_cdf(Expr x) {
   return select(x > 0, 1 - tail, tail);
 }
 
+Expr piecewise_normal_cdf(Expr x) {
+  // 2 + 1.1a spans two binades, so its bits number 16 short pieces and then 16 twice as long.
+  constexpr double kInLastPiece = 5.4;  // That one is 0.
+  const Expr a = fast_min(abs(x), kInLastPiece);
+  const Expr tail = piecewise(a, bits_of(fma(a, 1.1, 2)) >> 19, kNormalPieces);
+  return select(x > 0, 1 - tail, tail);
+}
+
 }  // namespace spotweld::math

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "spotweld/math/coefficients.h"
+#include "spotweld/math/exponential.h"
 #include "spotweld/math/floats.h"
 
 namespace spotweld::math {
@@ -87,6 +88,11 @@ Expr expand_log1p(Expr x) {
   const Expr four_times_power = normaliser.scale(bits_of(x.constant_like(4)));  // Never subnormal.
   const Expr f = normaliser.scale(bits_of(x)) - fma(four_times_power, -0.25, 1);
   return with_special_cases(sum, fma(normaliser.k(), -ln2, series(f, kLog)));
+}
+
+Expr expand_softplus(Expr x) {
+  const Expr fraction = exp_short_of_overflow(-abs(x));
+  return fast_max(x, 0) + (is_f32(x) ? series(fraction, kLogOfFraction) : expand_log1p(fraction));
 }
 
 Expr widening_log2(Expr x) {

@@ -10,10 +10,25 @@ std::span<const double> Table::row_for(Expr x) const {
   return row;
 }
 
-Expr horner(Expr x, const Table& p) {
+Expr horner(Expr x, const Table& p, double factor) {
   const std::span<const double> coefficients = p.row_for(x);
-  Expr sum = x.constant_like(coefficients.back());
-  for (size_t power = coefficients.size() - 1; power-- > 0;) sum = fma(sum, x, coefficients[power]);
+  Expr sum = x.constant_like(coefficients.back() * factor);
+  for (size_t power = coefficients.size() - 1; power-- > 0;)
+    sum = fma(sum, x, coefficients[power] * factor);
+  return sum;
+}
+
+Expr piecewise(Expr x, Expr piece, std::span<const double> p) {
+  constexpr size_t kPieces = 32;
+  const auto coefficient = [&](size_t power) {
+    ExprNode pick{.kind = ExprKind::Pick, .dtype = DType::F32, .operands = {piece.id()}};
+    for (const double each : p.subspan(power * kPieces, kPieces))
+      pick.operands.push_back(x.constant_like(each).id());
+    return x.kernel().add(std::move(pick));
+  };
+  size_t power = p.size() / kPieces - 1;
+  Expr sum = coefficient(power);
+  while (power-- > 0) sum = fma(sum, x, coefficient(power));
   return sum;
 }
 

@@ -15,8 +15,11 @@ struct Table {
   std::span<const double> row_for(Expr x) const;
 };
 
-/// P(x)
-Expr horner(Expr x, const Table& p);
+/// P(x), times a power of two.
+Expr horner(Expr x, const Table& p, double factor = 1);
+
+/// P(x), where P is the one of 32 that `piece` picks. Each power has 32 coefficients in `p`.
+Expr piecewise(Expr x, Expr piece, std::span<const double> p);
 
 /// 1 + x P(x)
 Expr one_plus_series(Expr x, const Table& p);

@@ -73,7 +73,7 @@ Value sigmoid(Value x) {
 }
 
 Value log_sigmoid(Value x) {
-  return with_derivative(fast_min(x, 0) - log1p(exp(-abs(x))), x,
+  return with_derivative(0 - call(Fn::Softplus, -x), x,
                          [](Value grad, Value in, Value /*y*/) { return grad * sigmoid(-in); });
 }
 

@@ -45,6 +45,12 @@ bool Group::is_shared(AxisSet axes) const {
          evaluations(axes) == space.volume(axes);
 }
 
+bool Group::repeats_only_within_points(AxisSet axes) const {
+  const double repeats = evaluations(axes) / space.volume(axes);
+  return repeats <= kMostTaps && !start_.empty() &&
+         space.volume(space.axes_of({start_.back()}) & ~axes) == repeats;
+}
+
 bool Group::can_have_rows(AxisSet axes) const {
   return rows_ ? space.normalize(*rows_) == axes : is_subset(axes, space.normalize(levels_[0]));
 }

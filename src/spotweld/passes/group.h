@@ -61,6 +61,9 @@ class Group {
   void add_lookup(const Position& position, const Position& element);
   /// Whether a value on these axes serves several channels or taps each time that it is computed.
   bool is_shared(AxisSet axes) const;
+  /// Whether a value on these axes repeats only along a last dimension that is short enough to be
+  /// unrolled, like a pixel's channels.
+  bool repeats_only_within_points(AxisSet axes) const;
 
   /// Whether these axes are, or can still be made, the outermost loops.
   bool can_have_rows(AxisSet axes) const;

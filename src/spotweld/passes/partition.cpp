@@ -115,7 +115,9 @@ bool Partitioner::is_best_inlined(NodeId id) const {
     if (traits_[id].reduced != Reduced::No && !has_level_for(id, group, axes)) return false;
     const bool runs_once =
         traits_[id].reduced != Reduced::No || node.count() <= limits_.table_elements;
-    evaluations += runs_once ? group.space.volume(axes) : group.evaluations(axes);
+    const double once = group.space.volume(axes);
+    evaluations +=
+        runs_once || group.repeats_only_within_points(axes) ? once : group.evaluations(axes);
     is_shared &= group.is_shared(axes) && group.space.volume(axes) <= count;
   }
   if (node.is<prim::Reshape>()) return !is_small_beside_users(id);

@@ -11,7 +11,7 @@ namespace spotweld {
 namespace {
 
 // Wide columns are read this many rows at a time: few enough streams for a prefetcher to follow.
-constexpr int64_t kBandRows = 16;
+constexpr int64_t kBandRows = 32;
 // Keeps the partial results small beside the data.
 constexpr int64_t kLeastRowsPerChunk = 512;
 

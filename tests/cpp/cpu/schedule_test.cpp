@@ -1,5 +1,6 @@
 // Each schedule, at odd sizes that reach the vector tails and the short last blocks.
 #include "harness/harness.h"
+#include "spotweld/cpu/target.h"
 
 namespace spotweld::test {
 namespace {
@@ -26,6 +27,26 @@ TEST(Pointwise, VectorisesAcrossPixelsWhenChannelsAreFew) {
   g.output(cast(image, kF32) * g.input(kF32, {3}));
   EXPECT_EQ(schedules(g), Names{"pointwise"});
   EXPECT_TRUE(matches_interpreter(g));
+}
+
+TEST(Pointwise, ComputesWhatAPixelsChannelsShareInTheSameKernel) {
+  Graph g;
+  const Value pixels = cast(g.input(DType::U8, {20'001, 4}), kF32);
+  const Value alpha = tanh(slice(pixels, 1, 3, 1) / 255);
+  g.output(cast(slice(pixels, 1, 0, 3) * floor(alpha * 2), DType::U8));
+  EXPECT_EQ(schedules(g), Names{"pointwise"});
+  EXPECT_TRUE(matches_interpreter(g));
+}
+
+TEST(Pointwise, TakesJoinedHalvesWithoutMasks) {
+  for (const int64_t half : {16, 48, 64, 21}) {
+    Graph g;
+    const Value x = g.input(kF32, {37, 2 * half});
+    g.output(x + concat({-slice(x, 1, half, half), slice(x, 1, 0, half)}, 1));
+    const std::string ir = Executable(g, cpu_target()).report().at(0).ir;
+    EXPECT_EQ(ir.find(" if ") == std::string::npos, half != 21) << ir;
+    EXPECT_TRUE(matches_interpreter(g));
+  }
 }
 
 TEST(Pointwise, KeepsCostlyBroadcastOperandsInATable) {

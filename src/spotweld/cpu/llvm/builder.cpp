@@ -107,6 +107,13 @@ Reg Builder::shuffle(Reg a, Reg b, const std::vector<int>& picks) {
   return LLVMBuildShuffleVector(*this, a, b, LLVMConstVector(mask.data(), count_of(mask)), "");
 }
 
+Reg Builder::with_lanes(Reg vector, int lanes) {
+  if (lanes_of(vector) == lanes) return vector;
+  std::vector<int> picks(static_cast<size_t>(lanes));
+  for (size_t i = 0; i < picks.size(); ++i) picks[i] = static_cast<int>(i) % lanes_of(vector);
+  return shuffle(vector, vector, picks);
+}
+
 Reg Builder::first_lanes(Reg count, int lanes) {
   return less(ramp(integer(32), lanes, 0, 1), splat(resize(count, integer(32)), lanes));
 }
@@ -132,8 +139,8 @@ Reg Builder::store(Reg value, Reg address) {
 
 void Builder::prefetch(Reg address) {
   const auto i32 = [&](uint64_t value) { return LLVMConstInt(integer(32), value, 0); };
-  // For reading, into the nearest cache, as data.
-  intrinsic("llvm.prefetch", {pointer()}, {address, i32(0), i32(3), i32(1)});
+  // For reading, as data, into the second-level cache: it can wait for more lines than the first.
+  intrinsic("llvm.prefetch", {pointer()}, {address, i32(0), i32(2), i32(1)});
 }
 
 Reg Builder::stack_slot(Type type) {

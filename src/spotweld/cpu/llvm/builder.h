@@ -63,6 +63,8 @@ class Builder {
   Reg splat(Reg scalar, int lanes);
   /// Lanes of `a`, then of `b`, by number; -1 for any value.
   Reg shuffle(Reg a, Reg b, const std::vector<int>& picks);
+  /// The first lanes of a vector, or all of them over again.
+  Reg with_lanes(Reg vector, int lanes);
   /// A mask whose first `count` lanes are on. The count is positive, and small enough for an i32.
   Reg first_lanes(Reg count, int lanes);
   /// The lanes of a vector of bools as the bits of one integer.

@@ -136,6 +136,16 @@ void Expressions::store(std::span<const Effect* const> interleaved) {
   }
 }
 
+Reg Expressions::next_line(const Effect& store, AxisId axis, Reg first) {
+  Reg address = nullptr;
+  inside(axis, first, {}, [&] {
+    address = address_of(buffers_[store.id], store.dtype, parts_of(store.index), 0).first;
+  });
+  Reg bytes = b_.bit_and(LLVMBuildNeg(b_, LLVMBuildPtrToInt(b_, address, b_.integer(64), ""), ""),
+                         b_.i64(kCacheLine - 1));
+  return b_.add(first, LLVMBuildUDiv(b_, bytes, b_.i64(byte_size(store.dtype)), ""));
+}
+
 void Expressions::check(const Effect& effect) {
   const bool as_vector = varies(effect.ok) || varies(effect.value);
   Type word = b_.integer(64);

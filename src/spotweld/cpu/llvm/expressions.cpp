@@ -175,6 +175,12 @@ void Expressions::compute(ExprId id) {
                          runs_.at({node.operands[0], copy})[static_cast<size_t>(node.id)]);
     }
     if (node.kind == ExprKind::Affine) return index_value(parts, b_.integer(64), copy, as_vector);
+    if (node.kind == ExprKind::Pick) {
+      std::vector<Reg> table;
+      for (const ExprId entry : std::span(node.operands).subspan(1)) table.push_back(scalar(entry));
+      const ExprId position = node.operands[0];
+      return emit_pick(b_, as_vector ? vector(position, copy) : scalar(position), table);
+    }
     std::vector<Reg> operands;
     operands.reserve(node.operands.size());
     for (const ExprId operand : node.operands)

@@ -47,6 +47,8 @@ class Expressions {
   void compute(ExprId id);
   void save(ExprId stage);
   void fill_tile(ExprId stage);
+  /// The first position along `axis`, from `first` on, at which a store begins a cache line.
+  Reg next_line(const Effect& store, AxisId axis, Reg first);
   /// Effects of one loop body.
   void perform(std::span<const Effect* const> effects);
 

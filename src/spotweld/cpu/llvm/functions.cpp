@@ -15,8 +15,14 @@ Reg is_nan(Builder& b, Reg x) { return LLVMBuildFCmp(b, LLVMRealUNO, x, x, ""); 
 
 Reg round_to_bfloat(Builder& b, Reg x) {
   Reg bits = b.bitcast(x, b.integer(32));
-  Reg odd = b.bit_and(LLVMBuildLShr(b, bits, b.int_like(bits, 16), ""), b.int_like(bits, 1));
-  Reg rounded = b.add(b.add(bits, b.int_like(bits, 0x7fff)), odd);
+  // Just under a half, or a whole half if a tie must go up to be even.
+  Reg half =
+      b.machine().has_masks
+          ? b.select(LLVMBuildIsNull(b, b.bit_and(bits, b.int_like(bits, 0x10000)), ""),
+                     b.int_like(bits, 0x7fff), b.int_like(bits, 0x8000))
+          : b.add(b.bit_and(LLVMBuildLShr(b, bits, b.int_like(bits, 16), ""), b.int_like(bits, 1)),
+                  b.int_like(bits, 0x7fff));
+  Reg rounded = b.add(bits, half);
   rounded = b.select(is_nan(b, x), b.int_like(bits, 0x7fc00000), rounded);
   return LLVMBuildBitCast(b, b.bit_and(rounded, b.int_like(bits, -0x10000)), LLVMTypeOf(x), "");
 }
@@ -31,7 +37,10 @@ Reg emit_cast(Builder& b, DType from, DType to, Reg x) {
   if (is_integer(to)) {
     if (is_float(from)) {
       // Through the type that eager converts through. Freezing pins down what an overflow gives.
-      Type whole = Builder::shaped(b.integer(to == DType::I64 || to == DType::U8 ? 64 : 32), x);
+      // An f32 beyond the i32s is a multiple of 256, and so is what x86 turns it into.
+      const bool is_exact = from != DType::F64 && b.machine().is_x86;
+      const bool is_wide = to == DType::I64 || (to == DType::U8 && !is_exact);
+      Type whole = Builder::shaped(b.integer(is_wide ? 64 : 32), x);
       x = LLVMBuildFreeze(b, LLVMBuildFPToSI(b, x, whole, ""), "");
     }
     return b.resize(x, b.register_type(to), !is_unsigned(from));
@@ -194,6 +203,17 @@ Reg emit_library_call(Builder& b, Fn fn, DType dtype, std::span<const Reg> opera
     result = b.load(LLVMTypeOf(result), results);
   });
   return result;
+}
+
+Reg emit_pick(Builder& b, Reg position, std::span<Reg> table) {
+  constexpr int kLanes = 16;
+  const int lanes = Builder::lanes_of(position);
+  Reg picked = b.intrinsic(
+      "llvm.x86.avx512.vpermi2var.ps.512", {},
+      {LLVMConstVector(table.data(), kLanes), b.with_lanes(b.splat(position, kLanes), kLanes),
+       LLVMConstVector(table.data() + kLanes, kLanes)});
+  return lanes == 0 ? LLVMBuildExtractElement(b, picked, b.i64(0), "")
+                    : b.with_lanes(picked, lanes);
 }
 
 Reg fold_lanes(Builder& b, Fn combine, DType dtype, Reg vector) {

@@ -20,4 +20,7 @@ Reg fold_lanes(Builder& b, Fn combine, DType dtype, Reg vector);
 Reg from_memory(Builder& b, DType dtype, Reg stored);
 Reg to_memory(Builder& b, DType dtype, Reg value);
 
+/// ExprKind::Pick, on a machine with full AVX-512.
+Reg emit_pick(Builder& b, Reg position, std::span<Reg> table);
+
 }  // namespace spotweld::cpu

@@ -117,12 +117,41 @@ class LoopEmitter {
       return emit_steps(loop, first, end, 1, values_.step(), variables);
     }
     const int width = schedule_.width();
-    Reg whole_end = b_.add(first, b_.bit_and(b_.sub(end, first), b_.i64(-width)));
-    emit_steps(loop, first, whole_end, width, {loop.axis, schedule_.unroll}, variables, [&] {
-      b_.loop(whole_end, end, schedule_.lanes, variables, [&](Reg at) {
-        emit_step(loop, at, {loop.axis, 1, b_.first_lanes(b_.sub(end, at), schedule_.lanes)});
+    const VectorStep whole{loop.axis, schedule_.unroll};
+    const auto whole_end = [&](Reg from) {
+      return b_.add(from, b_.bit_and(b_.sub(end, from), b_.i64(-width)));
+    };
+    const auto masked = [&](Reg from, Reg to) {
+      b_.loop(from, to, schedule_.lanes, variables, [&](Reg at) {
+        emit_step(loop, at, {loop.axis, 1, b_.first_lanes(b_.sub(to, at), schedule_.lanes)});
       });
-    });
+    };
+    if (const Effect* store = store_to_align(loop)) {
+      // Two turns, so that the head and the tail share their code.
+      Reg stop = b_.min(end, values_.next_line(*store, loop.axis, first));
+      b_.loop(b_.i64(0), b_.i64(2), 1, {&first, &stop}, [&](Reg /*turn*/) {
+        masked(first, stop);
+        first = whole_end(stop);
+        emit_steps(loop, std::exchange(stop, end), first, width, whole, variables);
+      });
+      return;
+    }
+    Reg tail = whole_end(first);
+    emit_steps(loop, first, tail, width, whole, variables, [&] { masked(tail, end); });
+  }
+
+  /// Only a loop that carries nothing from step to step may move its steps.
+  const Effect* store_to_align(const Loop& loop) const {
+    if (!schedule_.aligns_rows) return nullptr;
+    const Effect* store = nullptr;
+    for (const Statement& statement : loop.body) {
+      if (statement.kind == Statement::Kind::Compute) continue;
+      if (statement.kind != Statement::Kind::Effect) return nullptr;
+      const Effect& effect = kernel_.effects[static_cast<size_t>(statement.id)];
+      if (effect.kind == Effect::Kind::Add || effect.kind == Effect::Kind::Check) return nullptr;
+      if (effect.streams) store = &effect;
+    }
+    return store;
   }
 
   bool fills_by_lanes(const Loop& loop) const {
@@ -189,16 +218,29 @@ class LoopEmitter {
       totals.settled.assign(shares_lanes ? 1 : copies, b_.splat(b_.constant(0.0), lanes));
   }
 
+  /// x, if this is a sum of x * x. Squares cannot cancel, so leaving them unrounded changes no more
+  /// than another order of additions would.
+  ExprId root_of_squares(const ExprNode& sum) const {
+    const ExprNode& term = kernel_[sum.operands[0]];
+    const bool is_square =
+        term.kind == ExprKind::Apply && term.fn == Fn::Mul && term.operands[0] == term.operands[1];
+    return sum.fn == Fn::Add && is_float(sum.dtype) && is_square ? term.operands[0] : kNoExpr;
+  }
+
   void accumulate(ExprId id) {
     const ExprNode& node = kernel_[id];
     Totals& totals = totals_.at(id);
     const VectorStep& step = values_.step();
     const bool as_vector = Builder::lanes_of(totals.running[0]) != 0;
+    const ExprId root = root_of_squares(node);
     for (int copy = 0; copy < (as_vector ? step.copies : 1); ++copy) {
       Reg& total = totals.running[static_cast<size_t>(copy)];
-      Reg next = combine(
-          node.fn, node.dtype, total,
-          as_vector ? values_.vector(node.operands[0], copy) : values_.scalar(node.operands[0]));
+      const auto value = [&](ExprId of) {
+        return as_vector ? values_.vector(of, copy) : values_.scalar(of);
+      };
+      Reg next = root == kNoExpr ? combine(node.fn, node.dtype, total, value(node.operands[0]))
+                                 : emit_function(b_, Fn::Fma, node.dtype, node.dtype,
+                                                 std::array{value(root), value(root), total});
       total =
           totals.shares_lanes && step.mask != nullptr ? b_.select(step.mask, next, total) : next;
     }

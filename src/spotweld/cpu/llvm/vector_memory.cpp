@@ -1,6 +1,7 @@
 #include "spotweld/cpu/llvm/vector_memory.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "spotweld/kernel/staging.h"
@@ -57,22 +58,28 @@ Reg load_strided(Builder& b, const VectorAddress& address, Reg mask) {
   const auto stride = static_cast<int>(address.stride);
   const int lowest = std::min(0, stride * (lanes - 1));
   const int span = std::abs(stride) * (lanes - 1) + 1;
-  Reg result = LLVMGetPoison(vector_type(address));
-  for (int covered = 0; covered < span; covered += lanes) {
-    const int start = lowest + std::min(covered, span - lanes);
-    Reg wanted = mask == nullptr
-                     ? nullptr
-                     : shuffle_by(b, mask, LLVMConstNull(LLVMTypeOf(mask)), [&](int i) {
-                         return (start + i) % stride == 0 ? (start + i) / stride : lanes;
-                       });
-    Reg part = load_contiguous(b, vector_type(address),
-                               b.offset(address.element, address.first, b.i64(start)), wanted);
+  // Narrow elements come a register at a time, in fewer loads and shuffles.
+  const int piece =
+      std::max(lanes, std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(span))),
+                               b.machine().vector_bytes / bytes_of(address.element)));
+  Type type = LLVMVectorType(address.element, static_cast<unsigned>(piece));
+  Reg result = LLVMGetPoison(type);
+  for (int covered = 0; covered < span; covered += piece) {
+    const int start = lowest + std::min(covered, span - piece);
+    Reg wanted = nullptr;
+    if (mask != nullptr) {
+      wanted = shuffle_by(
+          b, b.with_lanes(mask, piece), b.splat(b.constant(false), piece),
+          [&](int i) { return (start + i) % stride == 0 ? (start + i) / stride : piece; });
+    }
+    Reg part =
+        load_contiguous(b, type, b.offset(address.element, address.first, b.i64(start)), wanted);
     result = shuffle_by(b, result, part, [&](int lane) {
       const int at = lane * stride - start;
-      return at >= 0 && at < lanes ? lanes + at : lane;
+      return lane >= lanes ? -1 : at >= 0 && at < piece ? piece + at : lane;
     });
   }
-  return result;
+  return b.with_lanes(result, lanes);
 }
 
 Reg pointers_of(Builder& b, const VectorAddress& address) {

@@ -48,6 +48,9 @@ std::string on_floats(Fn fn, DType dtype, std::span<const std::string> operands)
     case Fn::Abs: return library("fabs");
     case Fn::Rem: return library("fmod");
     case Fn::Round: return library("rint");
+    case Fn::Softplus:
+      return fmt::format("({0} > 0 ? {0} : 0) + log1p{1}(exp{1}(-{2}))", operands[0],
+                         dtype == DType::F32 ? "f" : "", library("fabs"));
     case Fn::Scale:
     case Fn::NormalCdf: return call(info(fn).name, operands);
     default: return library(info(fn).name);

@@ -27,12 +27,18 @@ Value silu(Value input) {
   });
 }
 
+/// tanh(log(1 + e^x)) is n / (n + 2), with n = e^x (e^x + 2). Even in f64 it is 1 from 20 up.
+Value mish_gate(Value x) {
+  const Value power = exp(select(x > 20, 20, x));
+  const Value n = power * (power + 2);
+  return n / (n + 2);
+}
+
 Value mish(Value input) {
-  return with_derivative(input * tanh(log1p_exp(input)), input,
-                         [](Value grad, Value x, Value /*y*/) {
-                           const Value gate = tanh(log1p_exp(x));
-                           return grad * fma(x * sigmoid(x), fma(-gate, gate, 1), gate);
-                         });
+  return with_derivative(input * mish_gate(input), input, [](Value grad, Value x, Value /*y*/) {
+    const Value gate = mish_gate(x);
+    return grad * fma(x * sigmoid(x), fma(-gate, gate, 1), gate);
+  });
 }
 
 Value hardsigmoid(Value input) {
@@ -89,7 +95,10 @@ Value selu(Value x) { return exponential_unit(x, 1.6732632423543772, 1.050700987
 
 Value softplus(const OpCall& op, Value x) {
   const double beta = op.real(1);
-  return select(x * beta > op.real(2), x, log1p_exp(x * beta) / beta);
+  const double threshold = op.real(2);
+  // Under a higher threshold, eager's exp may overflow, and so must ours.
+  const Value smooth = threshold <= 80 ? 0 - log_sigmoid(-(x * beta)) : log1p_exp(x * beta);
+  return select(x * beta > threshold, x, smooth / beta);
 }
 
 Value leaky_relu(const OpCall& op, Value input) {

@@ -194,7 +194,8 @@ Value share_of(Value lead) {
 }
 
 Value log_add_exp(Value a, Value b) {
-  const Value y = select(eq(a, b) & ~is_finite(a), a, maximum(a, b) + log1p(exp(-abs(a - b))));
+  const Value y =
+      select(eq(a, b) & ~is_finite(a), a, maximum(a, b) + call(Fn::Softplus, -abs(a - b)));
   return with_derivatives(y, a, b, [](Value grad, Value left, Value right, Value /*y*/) {
     return std::array{grad * share_of(left - right), grad * share_of(right - left)};
   });
