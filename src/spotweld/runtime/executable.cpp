@@ -21,7 +21,7 @@ namespace {
 constexpr int64_t kScratchAlignment = 256;
 
 struct Step {
-  std::unique_ptr<Launch> launch;
+  std::shared_ptr<const Launch> launch;
   std::shared_ptr<const Code> code;
   std::vector<std::string> ops;
   Dataflow flow;
@@ -77,17 +77,29 @@ struct Executable::State {
     for (PlannedKernel& planned : plan.kernels) {
       if (has_check(planned.kernel)) last_checking_step = steps.size();
       std::unique_ptr<Launch> launch = target.schedule(std::move(planned.kernel));
-      std::shared_ptr<const Code> code = code_for(*launch);
       kernel_scratch_bytes = std::max(kernel_scratch_bytes, launch->scratch_bytes());
       steps.push_back(
-          {std::move(launch), std::move(code), std::move(planned.ops), std::move(planned.flow)});
+          {std::move(launch), nullptr, std::move(planned.ops), std::move(planned.flow)});
     }
+    load_code();
     if (wants_perf_map()) {
       for (const Step& step : steps) add_to_perf_map(step.code, step.name());
     }
     buffers = std::move(plan.buffers);
     checks = std::move(plan.checks);
     if (!checks.empty()) failures = target.watch(checks);
+  }
+
+  /// Only the CPU's code is loaded on other threads: a GPU's could spoil a capture.
+  void load_code() {
+    try {
+      for (size_t at = 1; device == kCpu && at < steps.size(); ++at)
+        compile_ahead(steps[at].launch);
+      for (Step& step : steps) step.code = code_for(*step.launch);
+    } catch (...) {
+      finish_compiling();
+      throw;
+    }
   }
 
   int64_t kernel_scratch_offset() const {

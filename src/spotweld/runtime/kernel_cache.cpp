@@ -1,7 +1,9 @@
 #include "spotweld/runtime/kernel_cache.h"
 
+#include <atomic>
 #include <chrono>
 
+#include "spotweld/platform/errands.h"
 #include "spotweld/platform/fork.h"
 #include "spotweld/runtime/disk_cache.h"
 #include "spotweld/runtime/stats.h"
@@ -9,8 +11,19 @@
 namespace spotweld {
 namespace {
 
-std::shared_ptr<const Code> load_or_compile(const Compilable& kernel) {
-  const std::optional<DiskCache> disk = DiskCache::from_environment();
+struct Entry {
+  std::shared_ptr<const Code> code;
+  std::atomic<bool> was_used = false;
+};
+
+LruCache<Entry>& cache() {
+  // Never destroyed: unloading code while the process exits would only take time.
+  static auto* const entries = new LruCache<Entry>(kMostKernels);
+  return *entries;
+}
+
+std::shared_ptr<const Code> load_or_compile(const Compilable& kernel,
+                                            const std::optional<DiskCache>& disk) {
   if (const auto stored = disk ? disk->find(kernel.key()) : std::nullopt) {
     std::shared_ptr<const Code> code = kernel.load(*stored);
     ++stats().loaded;
@@ -26,19 +39,42 @@ std::shared_ptr<const Code> load_or_compile(const Compilable& kernel) {
   return code;
 }
 
+std::shared_ptr<Entry> find_or_add(const Compilable& kernel, const std::optional<DiskCache>& disk) {
+  std::shared_ptr<Entry> entry = cache().find(kernel.key());
+  if (entry) return entry;
+  entry = std::make_shared<Entry>();
+  entry->code = load_or_compile(kernel, disk);
+  cache().insert(kernel.key(), entry);
+  return entry;
+}
+
 }  // namespace
 
 std::shared_ptr<const Code> code_for(const Compilable& kernel) {
   const ForkDelay delay;
-  // Never destroyed: unloading code while the process exits would only take time.
-  static auto* const cache = new LruCache<const Code>(kMostKernels);
-  if (auto code = cache->find(kernel.key())) {
-    ++stats().reused;
-    return code;
+  std::shared_ptr<Entry> entry = cache().find(kernel.key());
+  if (!entry) {
+    errands::run_now(kernel.key(),
+                     [&] { entry = find_or_add(kernel, DiskCache::from_environment()); });
   }
-  std::shared_ptr<const Code> code = load_or_compile(kernel);
-  cache->insert(kernel.key(), code);
-  return code;
+  if (entry->was_used.exchange(true)) ++stats().reused;
+  return entry->code;
 }
+
+void compile_ahead(const std::shared_ptr<const Compilable>& kernel) {
+  const ForkDelay delay;
+  const CacheKey& key = kernel->key();
+  if (cache().find(key)) return;
+  // The environment is read here, since the host may be changing it by then.
+  errands::post(key, [kernel, disk = DiskCache::from_environment()] {
+    try {
+      find_or_add(*kernel, disk);
+    } catch (const std::exception&) {
+      return;  // code_for will try again, and has someone to tell.
+    }
+  });
+}
+
+void finish_compiling() { errands::finish(); }
 
 }  // namespace spotweld

@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "spotweld/kernel/target.h"
+#include "spotweld/passes/in_place.h"
+#include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/fork.h"
 #include "spotweld/runtime/backward_regions.h"
+#include "spotweld/runtime/kernel_cache.h"
 #include "spotweld/runtime/stats.h"
 #include "spotweld/support/lru_cache.h"
 
@@ -151,6 +154,31 @@ struct Region::State {
   std::vector<int> donated;
   bool mutates = false;
   LruCache<const Plan> plans{kPlansPerRegion};
+
+  /// The graph to run for one signature, and what goes with it.
+  struct Forward {
+    Decomposed decomposed;
+    std::vector<Donation> donations;
+    std::vector<PlannedRecord> records;
+  };
+
+  Forward forward_for(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
+                      const std::vector<int>& host_scalars) const {
+    const auto is_host_scalar = [&](int i) { return std::ranges::count(host_scalars, i) > 0; };
+    std::vector<int> dead = donated;
+    std::erase_if(dead, is_host_scalar);
+    const std::vector<ArgumentSpec> specs = specs_of(arguments, overlaps, dead);
+    Decomposed decomposed = lower(specs);
+    if (std::ranges::any_of(decomposed.written, is_host_scalar))
+      fail(ErrorKind::Unsupported, "an accelerator's kernel would write to a tensor on the CPU");
+    std::vector<Donation> donations = donations_of(dead, specs, decomposed);
+    std::vector<PlannedRecord> records;
+    if (decomposed.graph.keeps_markers()) {
+      // An output that autograd tracks is a tensor of its own, so the memory goes to a gradient.
+      records = plan_backward(decomposed, std::exchange(donations, {}), target, options);
+    }
+    return {std::move(decomposed), std::move(donations), std::move(records)};
+  }
 };
 
 Region::Region(Lowering lower, Target& target, const Options& options, std::vector<int> donated)
@@ -178,26 +206,28 @@ std::shared_ptr<const Plan> Region::plan_for(std::span<const Argument> arguments
 
   ++stats().planned;
   std::vector<int> host_scalars = host_scalars_of(arguments, state_->target.device());
-  const auto is_host_scalar = [&](int i) { return std::ranges::count(host_scalars, i) > 0; };
-  std::vector<int> donated = state_->donated;
-  std::erase_if(donated, is_host_scalar);
-  const std::vector<ArgumentSpec> specs = specs_of(arguments, overlaps, donated);
-  Decomposed decomposed = state_->lower(specs);
-  if (std::ranges::any_of(decomposed.written, is_host_scalar))
-    fail(ErrorKind::Unsupported, "an accelerator's kernel would write to a tensor on the CPU");
-  std::vector<Donation> donations = donations_of(donated, specs, decomposed);
-  std::vector<PlannedRecord> records;
-  if (decomposed.graph.keeps_markers()) {
-    // An output that autograd tracks is a tensor of its own, so the memory goes to a gradient.
-    records =
-        plan_backward(decomposed, std::exchange(donations, {}), state_->target, state_->options);
-  }
+  auto [decomposed, donations, records] = state_->forward_for(arguments, overlaps, host_scalars);
   auto plan = std::make_shared<const Plan>(Plan{
       Executable(decomposed.graph, state_->target, state_->options, donations, decomposed.outlines),
       std::move(decomposed.returned), std::move(decomposed.written), decomposed.seed_count,
       std::move(records), std::move(decomposed.replays), std::move(host_scalars)});
   state_->plans.insert(key, plan);
   return plan;
+}
+
+void Region::anticipate(std::span<const Argument> arguments) {
+  const Target& target = state_->target;
+  if (target.device() != kCpu || state_->options.interpret) return;
+  try {
+    const auto [decomposed, donations, records] = state_->forward_for(arguments, {}, {});
+    if (!decomposed.outlines.empty()) return;
+    KernelSequence plan = plan_kernels(decomposed.graph, target.limits(), state_->options);
+    reuse_donations(decomposed.graph, donations, plan);
+    for (PlannedKernel& planned : plan.kernels)
+      compile_ahead(target.schedule(std::move(planned.kernel)));
+  } catch (const Error&) {
+    return;  // The call may never come, or come with other arguments.
+  }
 }
 
 }  // namespace spotweld

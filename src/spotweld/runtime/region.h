@@ -66,6 +66,10 @@ class Region {
   /// Throws what eager would for bad input, and Unsupported if the host must run this call.
   std::shared_ptr<const Plan> plan_for(std::span<const Argument> arguments);
 
+  /// Starts to compile, on other threads, the kernels that a call with such arguments would need.
+  /// They are taken not to overlap, and need no `data`. It throws nothing that the call would.
+  void anticipate(std::span<const Argument> arguments);
+
  private:
   struct State;
   std::unique_ptr<State> state_;
