@@ -60,7 +60,7 @@ def compile_graph(
         open_attention(module.graph)
     prober = Prober(module.graph)
     verdicts = survey(module.graph, prober, options)
-    if suits_cpu and keep_channels_last(module.graph, verdicts):
+    if moves_channels := suits_cpu and keep_channels_last(module.graph, verdicts):
         verdicts = survey(module.graph, prober, options)
     nodes = list(verdicts)
     fallbacks: list[Fallback] = []
@@ -79,6 +79,8 @@ def compile_graph(
             nearby = (each for node in members for each in (node, *node.all_input_nodes))
             private = {node for node in nearby if changes[node] <= step.nodes[-1]}
             region = Region(members, verdicts, options, private)
+            if suits_cpu and not moves_channels:  # Else the examples' strides are not the call's.
+                region.anticipate(verdicts)
             rewriter.call(region, caller(region))
             continue
         for node in members:

@@ -1,5 +1,6 @@
 """Joins nodes into one callable, which runs kernels or else the nodes themselves."""
 
+import atexit
 import functools
 import os
 import re
@@ -10,7 +11,7 @@ import torch
 from torch import fx
 
 from spotweld import _core, _host
-from spotweld._examples import CORE_DTYPES, example_of
+from spotweld._examples import CORE_DTYPES, example_of, hint_of, sizes_of
 from spotweld._fragment import Source
 from spotweld._options import Options
 from spotweld._probe import is_library_op, saves_its_result
@@ -19,6 +20,7 @@ from spotweld._survey import Verdict, name_of
 from spotweld._symbols import Expr
 
 HOST = _core.Host(_host)
+atexit.register(_core.finish_compiling)
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 
@@ -42,6 +44,18 @@ class Region:
         fallback = _Fallback(nodes, self.inputs, self.outputs, options.strict)
         self.program, donated = self._program(verdicts, private), self._donated(verdicts)
         self.core = _core.Region(HOST, self.program, options.for_core(), donated, fallback)
+
+    def anticipate(self, verdicts: dict[fx.Node, Verdict]) -> None:
+        """Has the first call's kernels compiled while Dynamo is still making its guards."""
+        records = any(verdicts[node].is_tracked for node in self.nodes)
+
+        def described(example: object) -> object:
+            if not isinstance(example, torch.Tensor):
+                return hint_of(example)
+            layout = sizes_of(example), [hint_of(stride) for stride in example.stride()]
+            return CORE_DTYPES[example.dtype], *layout, records and example.requires_grad
+
+        self.core.anticipate([*map(described, [*map(example_of, self.inputs), *self.extras])])
 
     def _donated(self, verdicts: dict[fx.Node, Verdict]) -> list[int]:
         """The library's results that only this region reads. Outputs may overwrite them, or else,

@@ -21,6 +21,7 @@
 #include "spotweld/frontend/program_builder.h"
 #include "spotweld/frontend/regions.h"
 #include "spotweld/frontend/trial.h"
+#include "spotweld/runtime/kernel_cache.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld {
@@ -212,10 +213,13 @@ void bind_runtime(nb::module_& module) {
   nb::class_<TorchRegion>(module, "Region")
       .def(nb::init<TorchHost&, Program, const Options&, std::vector<int>, nb::callable>(),
            nb::keep_alive<1, 2>())
+      .def("anticipate", &TorchRegion::anticipate)
       .def("run", &TorchRegion::run)
       .def("report", &TorchRegion::report, "preview"_a.none(), "arguments"_a)
       .def("report_backward", &TorchRegion::report_backward, "preview"_a.none(), "arguments"_a);
+  module.def("finish_compiling", &finish_compiling);
   module.def("counters", [] {
+    finish_compiling();
     const Stats& now = stats();
     nb::dict counters;
     counters["compiled"] = now.compiled.load();

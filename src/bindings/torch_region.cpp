@@ -1,7 +1,11 @@
 #include "bindings/torch_region.h"
 
+#include <nanobind/stl/tuple.h>
+
+#include <deque>
 #include <utility>
 
+#include "bindings/casters.h"
 #include "bindings/devices.h"
 #include "spotweld/runtime/backward_regions.h"
 
@@ -29,6 +33,26 @@ std::shared_ptr<const Plan> TorchRegion::plan_for(const nb::args& arguments,
     fail(ErrorKind::Unsupported, "the current device has changed since the program was compiled");
   if (!region_) region_.emplace(program_, target_for(residence.device), options_, donated_);
   return region_->plan_for(borrowed);
+}
+
+void TorchRegion::anticipate(const nb::list& examples) {
+  if (program_.residence.device != kCpu) return;
+  std::deque<std::tuple<DType, Dims, Dims, bool>> tensors;
+  std::vector<Argument> arguments;
+  for (const nb::handle example : examples) {
+    if (nb::isinstance<nb::tuple>(example)) {
+      const auto& [dtype, sizes, strides, needs_gradient] =
+          tensors.emplace_back(nb::cast<decltype(tensors)::value_type>(example));
+      arguments.push_back(
+          {.dtype = dtype, .sizes = sizes, .strides = strides, .needs_gradient = needs_gradient});
+    } else if (const auto number = scalar_of(example)) {
+      arguments.push_back({.is_tensor = false, .number = *number});
+    } else {
+      return;
+    }
+  }
+  if (!region_) region_.emplace(program_, target_for(kCpu), options_, donated_);
+  region_->anticipate(arguments);
 }
 
 nb::object TorchRegion::run(const nb::args& arguments) {

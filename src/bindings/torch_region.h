@@ -20,6 +20,10 @@ class TorchRegion {
   /// Returns the only result, or else a tuple. Results that need a gradient get a `grad_fn`.
   nb::object run(const nb::args& arguments);
 
+  /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
+  /// whether it needs a gradient).
+  void anticipate(const nb::list& examples);
+
   /// The kernels that `run` would launch. Throws Unsupported if it would fall back. For a region on
   /// the CPU, `preview` may name another target, whose kernels for the same call are then given.
   std::vector<KernelReport> report(Target* preview, const nb::args& arguments);
@@ -35,7 +39,7 @@ class TorchRegion {
   Program program_;
   Options options_;
   std::vector<int> donated_;
-  std::optional<Region> region_;  // Made by the first call, which is the first to need a target.
+  std::optional<Region> region_;  // Made when it is first needed, since its target may be missing.
   nb::callable fallback_;
   Launcher launcher_{host_};
 };

@@ -42,8 +42,8 @@ class Board {
 
   void run_now(const CacheKey& key, const std::function<void()>& work) {
     Lock lock(mutex_);
-    std::erase_if(waiting_, [&](const Errand& errand) { return errand.key == key; });
     help_while(lock, [&] { return running_.contains(key); });
+    std::erase_if(waiting_, [&](const Errand& errand) { return errand.key == key; });
     run(lock, key, work);
   }
 
