@@ -110,6 +110,9 @@ class LayoutPlan:
     convolutions: list[int]
     restorations: list[Restoration]
 
+def is_channels_last_worthwhile(
+    input: Sequence[int], weight: Sequence[int], output: Sequence[int], /
+) -> bool: ...
 def plan_channels_last(nodes: Sequence[LayoutFacts], /) -> LayoutPlan: ...
 
 class Options:

@@ -47,13 +47,19 @@ def _facts(node: fx.Node, verdict: Verdict, numbers: dict[fx.Node, int]) -> _cor
     role, returns = LayoutRole.FIXED, -1
     if _is_contiguous_batch(example_of(node)):
         if node.target is torch.conv2d and verdict.kind == NodeKind.FOREIGN and len(node.args) > 1:
-            role = LayoutRole.CONVOLUTION
+            role = LayoutRole.CONVOLUTION if _gains(node) else role
         elif verdict.kind == NodeKind.COMPUTE and verdict.fragment:
             aliases = set(verdict.aliases)
             in_place = [x for x in verdict.writes if example_of(x) is example_of(node)]
             if aliases == set(in_place) and not verdict.fragment.program.notices_strides():
                 role, returns = LayoutRole.FOLLOWS, numbers[in_place[0]] if in_place else -1
     return _core.LayoutFacts(role, [numbers[each] for each in node.all_input_nodes], returns)
+
+
+def _gains(convolution: fx.Node) -> bool:
+    nodes = (x for x in (*convolution.args[:2], convolution) if isinstance(x, fx.Node))
+    input, weight, output = (sizes_of(example_of(node)) for node in nodes)
+    return None not in input + weight and _core.is_channels_last_worthwhile(input, weight, output)
 
 
 def _is_contiguous_batch(example: object) -> bool:

@@ -181,6 +181,7 @@ void bind_layouts(nb::module_& module) {
   nb::class_<LayoutPlan>(module, "LayoutPlan")
       .def_ro("convolutions", &LayoutPlan::convolutions)
       .def_ro("restorations", &LayoutPlan::restorations);
+  module.def("is_channels_last_worthwhile", &is_channels_last_worthwhile);
   module.def("plan_channels_last",
              [](const std::vector<LayoutFacts>& nodes) { return plan_channels_last(nodes); });
 }

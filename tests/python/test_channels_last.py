@@ -31,6 +31,16 @@ def test_a_stack_is_converted_and_a_lone_convolution_is_not():
     assert layouts_seen_by_convolutions(lambda x, w: conv(x, w).relu()) == ["first"]
 
 
+@skip_if_older("strides in the profiler's events")
+def test_a_convolution_whose_weights_outweigh_its_images_is_not_converted():
+    def stack(x, w):
+        small = F.avg_pool2d(conv(conv(x, w).relu(), w), 4)
+        return conv(conv(small, w).relu(), w)
+
+    assert layouts_seen_by_convolutions(stack) == ["last", "last", "first", "first"]
+    assert_matches_eager(stack, *operands(), fallbacks=["conv2d"], rtol=1e-4, atol=1e-4)
+
+
 def escapes_under_two_names(x, w):
     y = conv(conv(x, w), w)
     return y, y.relu_(), y.mean((2, 3))
