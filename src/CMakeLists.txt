@@ -23,6 +23,7 @@ spotweld_folder(frontend ops)
 spotweld_folder(script text)
 spotweld_folder(executor script frontend runtime)
 spotweld_folder(coo ops)
+spotweld_folder(drawing runtime)
 
 target_link_libraries(spotweld_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" OR MINGW)
@@ -31,7 +32,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" OR MINGW)
 endif()
 
 add_library(spotweld INTERFACE)
-target_link_libraries(spotweld INTERFACE spotweld_executor spotweld_coo)
+target_link_libraries(spotweld INTERFACE spotweld_executor spotweld_coo spotweld_drawing)
 
 if(SPOTWELD_CPU)
   spotweld_folder(cpu math)

@@ -10,18 +10,20 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
 
 from spotweld import _core, _devices
 from spotweld._backend import compile_graph
 from spotweld._core import UnsupportedError
-from spotweld._jit.programs import as_jitted, state_of
+from spotweld._flow import FlowRecorder
+from spotweld._jit.programs import Function, as_jitted, state_of
 from spotweld._options import config, current_options
 from spotweld._region import Region
 from spotweld._survey import Fallback, name_of
 
 # The GPUs that can be explained without being there: an A100 and an H100, by their multiprocessors.
 _DESCRIBED_GPUS = {80: 108, 90: 132}
+ARCHITECTURES = {"cpu": None, "cuda": 80}  # By target.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Kernel:
     ir: str = dataclasses.field(repr=False)  # The kernel IR, as scheduled.
     source: str = dataclasses.field(repr=False)  # What the target's compiler was given.
     grids: list[Grid] = dataclasses.field(default_factory=list)  # Empty on the CPU.
+    # What its ops would read and write if each ran alone, beyond what it does.
+    saved_bytes: int = dataclasses.field(default=0, compare=False)
 
 
 @dataclasses.dataclass
@@ -58,6 +62,10 @@ class Explanation:
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
     fallbacks: list[Fallback] = dataclasses.field(default_factory=list)
     backward_kernels: list[Kernel] = dataclasses.field(default_factory=list)  # Planned, not run.
+    svg = ""  # A picture of the forward pass, from `explain`. It is no field, being long.
+
+    def _repr_svg_(self) -> str | None:
+        return self.svg or None
 
     def __str__(self) -> str:
         def rows_of(kernels: list[Kernel]) -> list[str]:
@@ -85,15 +93,26 @@ class Explainer:
         self.preview = preview
         self.explanation = Explanation()
         self.reports: list[_core.KernelReport] = []  # Forward and backward, in full.
+        self.flow: FlowRecorder | None = None  # Is told each step, if it is set.
         self._plans_backward = plans_backward
+        # Reported, and about to run.
+        self._next_kernels: list[_core.KernelReport] = []
+        self._next_ops: list[Fallback] = []
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+        witness = self._witness if self.flow else None
         function, fallbacks = compile_graph(
-            module, current_options(), self._reporting, suits_cpu=self.preview is None
+            module,
+            current_options(),
+            self._reporting,
+            suits_cpu=self.preview is None,
+            witness=witness,
         )
 
         def run(*arguments: object) -> Any:
             self.explanation.fallbacks += fallbacks
+            if self.flow:
+                self.flow.begin_graph()
             return function(*arguments)
 
         return run
@@ -102,9 +121,27 @@ class Explainer:
         self.explanation.kernels += map(_kernel_of, forward)
         self.explanation.backward_kernels += map(_kernel_of, backward)
         self.reports += forward + backward
+        self._next_kernels = forward
 
     def fallback(self, op: str, reason: str) -> None:
         self.explanation.fallbacks.append(Fallback(op, reason))
+        self._next_ops.append(Fallback(op, reason))
+
+    def ran(self, operands: object, results: object) -> None:
+        """After the work that was last reported."""
+        kernels, ops = self._next_kernels, self._next_ops
+        self._next_kernels, self._next_ops = [], []
+        if self.flow and kernels:
+            self.flow.add_region(kernels, operands, results)
+        if self.flow and ops:
+            self.flow.add_host_op([x.op for x in ops], ops[0].reason, operands, results)
+
+    def _witness(self, fallback: Fallback) -> Callable[..., None]:
+        def witness(result: object, *operands: object) -> None:
+            self._next_ops.append(fallback)
+            self.ran(operands, result)
+
+        return witness
 
     def _reporting(self, region: Region) -> Callable[..., Any]:
         def run(*arguments: object) -> Any:
@@ -117,7 +154,9 @@ class Explainer:
             else:
                 backward = core.report_backward(preview, *arguments) if self._plans_backward else []
                 self.launch(reports, backward)
-            return core.run(*arguments)
+            results = core.run(*arguments)
+            self.ran(arguments, results)
+            return results
 
         return run
 
@@ -127,7 +166,7 @@ def _kernel_of(report: _core.KernelReport) -> Kernel:
         Grid(x.blocks, x.threads, x.shared_bytes, x.registers, x.spilled_bytes)
         for x in report.grids
     ]
-    return Kernel(report.ops, report.schedule, report.ir, report.source, grids)
+    return Kernel(report.ops, report.schedule, report.ir, report.source, grids, report.saved_bytes)
 
 
 def explain(program: Any, *args: Any, target: str = "cpu", **kwargs: Any) -> Explanation:
@@ -136,9 +175,15 @@ def explain(program: Any, *args: Any, target: str = "cpu", **kwargs: Any) -> Exp
     With target="cuda", CUDA tensors are fused whatever the option `cuda` says. If there are none,
     the program runs on the CPU, and the kernels shown are those that an A100 would run.
     """
-    if target not in ("cpu", "cuda"):
+    if target not in ARCHITECTURES:
         raise ValueError(f"Spotweld has no target {target!r}. It has: cpu, cuda.")
-    return explain_for(80 if target == "cuda" else None, program, args, kwargs).explanation
+    return explain_for(ARCHITECTURES[target], program, args, kwargs).explanation
+
+
+def described_gpu(architecture: int | None) -> _core.Target | None:
+    return (
+        _core.described_gpu(architecture, _DESCRIBED_GPUS[architecture]) if architecture else None
+    )
 
 
 def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) -> Explainer:
@@ -148,19 +193,41 @@ def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) 
     modules = [x for x in tree_leaves(held) if isinstance(x, torch.nn.Module)]
     tensors = [x for x in tree_leaves(held) if isinstance(x, torch.Tensor)]
     tensors += (x for module in modules for x in module.parameters())
-    preview = None
-    if architecture and all(_devices.number_of(x.device) == _devices.CPU for x in tensors):
-        preview = _core.described_gpu(architecture, _DESCRIBED_GPUS[architecture])
+    is_on_cpu = all(_devices.number_of(x.device) == _devices.CPU for x in tensors)
+    preview = described_gpu(architecture) if is_on_cpu else None
     explainer = Explainer(plans_backward=True, preview=preview)
     function = compile_apart(program, explainer) if jitted is None else jitted
     args, kwargs = copy_tensors((args, kwargs))
+    inputs = _named_inputs(program if jitted is None else jitted, args, kwargs)
+    buffers = [x for module in modules for x in module.buffers()]
+    flow = explainer.flow = FlowRecorder(inputs, buffers, is_python=jitted is None)
+    results: list[object] = []
     with (
         config(cuda=True) if architecture else contextlib.nullcontext(),
         torch.random.fork_rng(_devices.started_gpus(), device_type="cuda"),
         _restoring_buffers(modules),
     ):
-        _core.observe(explainer, lambda: function(*args, **kwargs))
+        _core.observe(explainer, lambda: results.append(function(*args, **kwargs)))
+    explainer.explanation.svg = flow.draw(results)
+    explainer.flow = None  # Dynamo's cache keeps the explainer.
     return explainer
+
+
+def _named_inputs(program: Any, args: Any, kwargs: Any) -> dict[str, object]:
+    function = getattr(program, "forward", program)
+    try:
+        if isinstance(function, Function):
+            names = [name for name, _, _ in function._source.parameters()]
+            named = dict(zip(names, args, strict=False)) | kwargs
+        else:
+            named = inspect.signature(function).bind_partial(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # It has no signature, or the call is about to fail.
+        named = {"args": args} | kwargs
+    return {
+        name + keystr(path): leaf
+        for name, value in named.items()
+        for path, leaf in tree_leaves_with_path(value)
+    }
 
 
 def compile_apart(program: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..., Any]:

@@ -83,6 +83,15 @@ Source parse_source(const nb::bytes& text) {
   return source;
 }
 
+/// For each that the user passes: its name, its type, and whether it has a default.
+nb::list parameters_of(const Source& source) {
+  nb::list parameters;
+  for (const auto& [name, type, fallback] :
+       std::span(source.signature.parameters).subspan(source.signature.bound))
+    parameters.append(nb::make_tuple(name, to_string(type), fallback.has_value()));
+  return parameters;
+}
+
 class PythonObserver final : public script::Observer {
  public:
   explicit PythonObserver(nb::handle observer) : observer_(observer) {
@@ -96,8 +105,21 @@ class PythonObserver final : public script::Observer {
   void fallback(const std::string& op, const std::string& reason) override {
     observer_.attr("fallback")(op, reason);
   }
+  void ran(std::span<const Value> inputs, std::span<const Value> outputs) override {
+    observer_.attr("ran")(tensors_among(inputs), tensors_among(outputs));
+  }
 
  private:
+  /// With None for each other leaf.
+  static nb::list tensors_among(std::span<const Value> values) {
+    nb::list tensors;
+    script::for_each_leaf(values, [&](const Value& leaf) {
+      const bool exists = leaf.tensor() != nullptr && leaf.tensor()->handle;
+      tensors.append(exists ? script::object_of(leaf.tensor()->handle) : nb::handle(Py_None));
+    });
+    return tensors;
+  }
+
   nb::handle observer_;
 };
 
@@ -155,6 +177,7 @@ void bind_jit(nb::module_& module) {
     }
   });
   nb::class_<Source>(module, "Source")
+      .def("parameters", &parameters_of)
       .def_static("parse", &parse_source)
       .def_static("read", [](nb::handle names, std::string name, nb::handle parameters,
                              size_t bound, nb::handle body, int variable_count) {

@@ -13,6 +13,8 @@
 
 #include "bindings/autograd.h"
 #include "bindings/devices.h"
+#include "bindings/drawing.h"
+#include "bindings/graph_text.h"
 #include "bindings/jit.h"
 #include "bindings/sparse.h"
 #include "bindings/torch_host.h"
@@ -186,6 +188,14 @@ void bind_layouts(nb::module_& module) {
              [](const std::vector<LayoutFacts>& nodes) { return plan_channels_last(nodes); });
 }
 
+/// A graph's text may name an op with any bytes.
+nb::list ops_of(const KernelReport& report) {
+  nb::list ops;
+  for (const std::string& op : report.ops)
+    ops.append(nb::bytes(op.data(), op.size()).attr("decode")("utf-8", "replace"));
+  return ops;
+}
+
 void bind_runtime(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
@@ -201,11 +211,12 @@ void bind_runtime(nb::module_& module) {
       .def_ro("registers", &GridReport::registers)
       .def_ro("spilled_bytes", &GridReport::spilled_bytes);
   nb::class_<KernelReport>(module, "KernelReport")
-      .def_ro("ops", &KernelReport::ops)
+      .def_prop_ro("ops", &ops_of)
       .def_ro("schedule", &KernelReport::schedule)
       .def_ro("ir", &KernelReport::ir)
       .def_ro("source", &KernelReport::source)
       .def_ro("grids", &KernelReport::grids)
+      .def_prop_ro("saved_bytes", [](const KernelReport& r) { return r.flow.saved_bytes; })
       .def_prop_ro("moved_bytes", [](const KernelReport& r) { return r.traffic.moved; })
       .def_prop_ro("touched_bytes", [](const KernelReport& r) { return r.traffic.touched; });
   nb::class_<TorchHost>(module, "Host")
@@ -247,5 +258,7 @@ NB_MODULE(_core, module) {
   spotweld::bind_runtime(module);
   spotweld::bind_autograd(module);
   spotweld::bind_jit(module);
+  spotweld::bind_graph_text(module);
+  spotweld::bind_drawing(module);
   spotweld::bind_sparse(module);
 }

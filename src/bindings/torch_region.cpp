@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
 #include <deque>
 #include <utility>
 
@@ -10,6 +11,25 @@
 #include "spotweld/runtime/backward_regions.h"
 
 namespace spotweld {
+namespace {
+
+void number_as_result(const Plan& plan, Dataflow::Tensor& tensor) {
+  if (tensor.place != Dataflow::Place::Output) return;
+  const auto replay = std::ranges::find(plan.replays, tensor.index, &Replay::output);
+  const auto result = std::ranges::find_if(plan.returned, [&](const Returned& returned) {
+    return returned.from == Returned::From::Output && returned.index == tensor.index;
+  });
+  if (result != plan.returned.end()) {
+    tensor.index = static_cast<int>(result - plan.returned.begin());
+  } else if (replay != plan.replays.end()) {
+    tensor.place = Dataflow::Place::Argument;
+    tensor.index = replay->argument;
+  } else {
+    tensor.index += static_cast<int>(plan.returned.size());
+  }
+}
+
+}  // namespace
 
 TorchRegion::TorchRegion(TorchHost& host, Program program, const Options& options,
                          std::vector<int> donated, nb::callable fallback)
@@ -69,7 +89,14 @@ nb::object TorchRegion::run(const nb::args& arguments) {
 
 std::vector<KernelReport> TorchRegion::report(Target* preview, const nb::args& arguments) {
   std::vector<Argument> borrowed;
-  return plan_for(arguments, borrowed, preview)->executable.report();
+  const std::shared_ptr<const Plan> plan = plan_for(arguments, borrowed, preview);
+  std::vector<KernelReport> reports = plan->executable.report();
+  for (KernelReport& report : reports) {
+    for (auto* tensors : {&report.flow.reads, &report.flow.writes}) {
+      for (Dataflow::Tensor& tensor : *tensors) number_as_result(*plan, tensor);
+    }
+  }
+  return reports;
 }
 
 std::vector<KernelReport> TorchRegion::report_backward(Target* preview, const nb::args& arguments) {

@@ -26,6 +26,7 @@ class TorchRegion {
 
   /// The kernels that `run` would launch. Throws Unsupported if it would fall back. For a region on
   /// the CPU, `preview` may name another target, whose kernels for the same call are then given.
+  /// Their outputs are numbered as `run`'s results, and after those if it does not return them.
   std::vector<KernelReport> report(Target* preview, const nb::args& arguments);
   /// Those of its backward pass.
   std::vector<KernelReport> report_backward(Target* preview, const nb::args& arguments);

@@ -280,4 +280,12 @@ class GraphParser {
 
 Graph parse_graph(std::string_view text) { return GraphParser(text).run(); }
 
+bool is_graph_text(std::string_view text) {
+  try {
+    return text::Lexer(text).at("spotweld");
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace spotweld
