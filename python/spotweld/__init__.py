@@ -5,16 +5,7 @@ and runs scripted and exported programs through `jit`.
 """
 
 import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
-
-from spotweld._backend import backend
-from spotweld._core import UnsupportedError
-from spotweld._explain import Explanation, Kernel, explain
-from spotweld._jit.programs import jit
-from spotweld._options import config
-from spotweld._stats import stats
-from spotweld._survey import Fallback
 
 __all__ = [
     "Explanation",
@@ -30,12 +21,38 @@ __all__ = [
     "testing",
 ]
 
+_SUBMODULES = ("_core", "sparse", "testing")
+_HOMES = {
+    "Explanation": "_explain",
+    "Fallback": "_survey",
+    "Kernel": "_explain",
+    "UnsupportedError": "_core",
+    "backend": "_backend",
+    "config": "_options",
+    "explain": "_explain",
+    "jit": "_jit.programs",
+    "stats": "_stats",
+}
+
 if TYPE_CHECKING:
     from spotweld import sparse, testing
+    from spotweld._backend import backend
+    from spotweld._core import UnsupportedError
+    from spotweld._explain import Explanation, Kernel, explain
+    from spotweld._jit.programs import jit
+    from spotweld._options import config
+    from spotweld._stats import stats
+    from spotweld._survey import Fallback
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        """Loads a subpackage on first use, so that compiling does not wait for it."""
-        if name not in ("sparse", "testing"):
+    def __getattr__(name: str) -> object:
+        """Loads on first use: `--help` must not wait for PyTorch, nor compiling for the rest."""
+        if name in _SUBMODULES:
+            return importlib.import_module(f"spotweld.{name}")
+        if name not in _HOMES:
             raise AttributeError(f"module 'spotweld' has no attribute {name!r}")
-        return importlib.import_module(f"spotweld.{name}")
+        globals()[name] = getattr(importlib.import_module(f"spotweld.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

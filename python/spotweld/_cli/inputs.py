@@ -1,0 +1,218 @@
+"""Turns the INPUT words of a command line into a value for each of a program's parameters."""
+
+import dataclasses
+import json
+import os
+import pathlib
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from spotweld._cli import tensor_files
+from spotweld._cli.errors import UsageError
+from spotweld._examples import CORE_DTYPES
+from spotweld._flow import dtype_name, type_of
+
+_SHAPE = re.compile(r"(?P<sizes>\d+([x,]\d+)*)?(:(?P<dtype>\w+)(:(?P<bound>\d+))?)?", re.ASCII)
+_NAMED = re.compile(r"(\w+)=(.*)", re.DOTALL)
+_DTYPES = {
+    name: dtype
+    for dtype in CORE_DTYPES
+    for name in (dtype_name(dtype), str(dtype).removeprefix("torch."))
+}
+
+
+class Input(NamedTuple):
+    value: Any
+    source: str
+
+
+@dataclasses.dataclass
+class Parameter:
+    name: str
+    type: str = "Tensor"  # As Python writes it.
+    dtype: torch.dtype | None = None
+    sizes: Sequence[int | None] | None = None  # None for a size that may vary.
+    is_optional: bool = False
+    example: Input | None = None
+
+    def takes_tensors(self) -> bool:
+        return "Tensor" in self.type
+
+    def takes_several(self) -> bool:
+        return self.takes_tensors() and any(x in self.type for x in ("List[", "Tuple["))
+
+    def __str__(self) -> str:
+        if self.dtype is None or self.sizes is None:
+            return f"{self.name}: {self.type}"
+        sizes = ", ".join("*" if size is None else str(size) for size in self.sizes)
+        return f"{self.name}: {dtype_name(self.dtype)}[{sizes}]"
+
+
+def random_tensor(sizes: Sequence[int], dtype: torch.dtype, bound: int = 2) -> torch.Tensor:
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.randn(sizes, dtype=dtype)
+    return torch.randint(bound, sizes, dtype=dtype)
+
+
+def bind(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[str, Input]:
+    """In the parameters' order. An optional one that was not given is left out."""
+    binder = _Binder(parameters)
+    named = [None if os.path.lexists(word) else _NAMED.fullmatch(word) for word in words]
+    for pair in filter(None, named):
+        binder.add(pair[2], binder.parameter_named(pair[1]))
+    for word, match in zip(words, named, strict=True):
+        if not match:
+            binder.add(word, None)
+    inputs = {}
+    for parameter in parameters:
+        if found := binder.found.get(parameter.name):
+            inputs[parameter.name] = _joined(parameter, found)
+        elif parameter.example and not (words and parameter.takes_tensors()):
+            # Made-up data beside the user's own would give results that only look real.
+            inputs[parameter.name] = parameter.example
+        elif not words and parameter.dtype and parameter.sizes is not None:
+            sizes = [2 if size is None else size for size in parameter.sizes]
+            inputs[parameter.name] = Input(random_tensor(sizes, parameter.dtype), "random")
+        elif not parameter.is_optional:
+            raise UsageError(f"the input {parameter.name} is missing. {binder.expectation()}")
+    return inputs
+
+
+def _joined(parameter: Parameter, found: list[Input]) -> Input:
+    if not parameter.takes_several() or found[0].value is None:
+        return found[0]
+    values = [each.value for each in found]
+    is_list = parameter.type.removeprefix("Optional[").startswith("List[")
+    return Input(values if is_list else tuple(values), ", ".join(each.source for each in found))
+
+
+class _Binder:
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.found: dict[str, list[Input]] = {}
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+
+    def expectation(self) -> str:
+        return f"The program takes {', '.join(map(str, self._parameters.values())) or 'none'}."
+
+    def parameter_named(self, name: str) -> Parameter:
+        if name not in self._parameters:
+            raise UsageError(f"there is no input named {name}. {self.expectation()}")
+        return self._parameters[name]
+
+    def add(self, word: str, parameter: Parameter | None) -> None:
+        """With no `parameter`, the word names its own, or is for the first that has no value."""
+        upcoming = parameter or self._first_free()
+        is_literal = word == "null" or (upcoming is not None and not upcoming.takes_tensors())
+        if is_literal and not _names_tensor_file(word):
+            self._give(upcoming, Input(_literal(word, upcoming), word))
+        elif word and (shape := _SHAPE.fullmatch(word)):
+            self._give(upcoming, Input(_random_like(shape, upcoming), f"random {word}"))
+        else:
+            self._add_file(word, parameter)
+
+    def _first_free(self) -> Parameter | None:
+        return next((x for x in self._parameters.values() if x.name not in self.found), None)
+
+    def _add_file(self, word: str, parameter: Parameter | None) -> None:
+        path, key = word, None
+        if ".safetensors:" in word and not os.path.lexists(word):
+            stem, _, key = word.partition(".safetensors:")
+            path = f"{stem}.safetensors"
+        if not os.path.lexists(path) and not pathlib.Path(path).suffix[1:].isalpha():
+            raise UsageError(f"{word!r} is neither a file nor a shape such as 8x128 or 8x128:f16")
+        held = tensor_files.read(pathlib.Path(path))
+        if isinstance(held, torch.Tensor):
+            self._give(parameter or self._first_free(), Input(held, path))
+            return
+        if key is None and parameter is None and held and held.keys() <= self._parameters.keys():
+            for name, x in held.items():
+                self._give(self._parameters[name], Input(x, f"{path}:{name}"))
+            return
+        if key is None and len(held) == 1:
+            (key,) = held
+        elif key is None and parameter is not None:
+            key = parameter.name
+        listing = ", ".join(sorted(held)[:20] + ["..."] * (len(held) > 20)) or "nothing"
+        if key is None:
+            raise UsageError(
+                f"{path} holds {listing}. {self.expectation()} Pick each as NAME={path}:KEY."
+            )
+        if key not in held:
+            raise UsageError(f"{path} has no tensor named {key}. It holds {listing}.")
+        self._give(parameter or self._first_free(), Input(held[key], f"{path}:{key}"))
+
+    def _give(self, parameter: Parameter | None, given: Input) -> None:
+        if parameter is None:
+            raise UsageError(f"{given.source} is one input too many. {self.expectation()}")
+        earlier = self.found.setdefault(parameter.name, [])
+        if earlier and not parameter.takes_several():
+            raise UsageError(
+                f"the input {parameter.name} is given twice: {earlier[0].source} and {given.source}"
+            )
+        if isinstance(given.value, torch.Tensor) and (fault := _mismatch(given.value, parameter)):
+            raise UsageError(
+                f"{given.source} is {type_of(given.value)}, but the program takes {parameter}: "
+                f"{fault}"
+            )
+        earlier.append(given)
+
+
+def _names_tensor_file(word: str) -> bool:
+    return word.endswith((".npy", ".safetensors")) or ".safetensors:" in word
+
+
+def _mismatch(x: torch.Tensor, parameter: Parameter) -> str | None:
+    if not parameter.takes_tensors():
+        return None if x.numel() == 1 else "give it as JSON, such as 3 or [1, 2]"
+    if parameter.sizes is not None:
+        if x.dim() != len(parameter.sizes):
+            return f"it has {x.dim()} dimensions, not {len(parameter.sizes)}"
+        for dim, (size, wanted) in enumerate(zip(x.shape, parameter.sizes, strict=True)):
+            if wanted not in (None, size):
+                return f"dimension {dim} is {size}, not {wanted}"
+    return None if parameter.dtype in (None, x.dtype) else "the dtypes differ"
+
+
+def _literal(word: str, parameter: Parameter | None) -> Any:
+    try:
+        value = json.loads({"True": "true", "False": "false", "None": "null"}.get(word, word))
+    except (ValueError, RecursionError):
+        value = word
+    if parameter is None:
+        return value
+    wanted = parameter.type.removeprefix("Optional[").partition("[")[0].rstrip("]")
+    if value is None and parameter.type.startswith(("Optional", "None")):
+        return None
+    if wanted in ("str", "Device"):
+        return value if isinstance(value, str) else word
+    kinds: dict[str, tuple[type, ...]] = {
+        "int": (int,),
+        "float": (int, float),
+        "bool": (bool,),
+        "List": (list,),
+        "Tuple": (list,),
+        "Dict": (dict,),
+        "Tensor": (),
+    }
+    if type(value) not in kinds.get(wanted, (type(value),)):
+        raise UsageError(f"the program takes {parameter}, and {word!r} is not one")
+    return tuple(value) if wanted == "Tuple" else float(value) if wanted == "float" else value
+
+
+def _random_like(shape: re.Match[str], parameter: Parameter | None) -> torch.Tensor:
+    dtype = (parameter and parameter.dtype) or torch.float32
+    if name := shape["dtype"]:
+        if name not in _DTYPES:
+            names = " ".join(map(dtype_name, CORE_DTYPES))
+            raise UsageError(f"{shape[0]}: there is no dtype {name}. There are: {names}.")
+        dtype = _DTYPES[name]
+    if shape["bound"] and dtype.is_floating_point:
+        raise UsageError(f"{shape[0]}: only integers have a bound")
+    try:
+        sizes = [int(size) for size in re.findall(r"\d+", shape["sizes"] or "")]
+        return random_tensor(sizes, dtype, int(shape["bound"] or 2))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(f"cannot make {shape[0]}: {str(error).splitlines()[0]}") from error

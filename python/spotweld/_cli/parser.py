@@ -1,0 +1,133 @@
+"""The grammar of the command line, and its help."""
+
+import argparse
+import importlib.metadata
+import math
+from collections.abc import Callable
+from typing import Any
+
+_INPUTS = """\
+inputs, in the program's order or as NAME=INPUT:
+  x.npy              a NumPy array
+  all.safetensors    each tensor goes to the input of its name
+  all.safetensors:x  one tensor of the file
+  8x128              random numbers of that shape, in the input's dtype or else f32
+  8x128:bf16         with a dtype: bool u8 i8 i16 i32 i64 f16 bf16 f32 f64
+  8x128:i64:30000    integers from 0 to below 30000; by default 0 and 1
+  3, 0.5, true       JSON, for an input that is not a tensor
+With none, a .pt2 file runs on its example inputs, and a Spotweld graph on random ones.
+
+Loading a .pt or .pt2 file can run any code, so use only models that you trust.
+
+exit status: 0 done; 1 the check or the run failed; 2 a bad command line or file"""
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Takes options anywhere among the inputs."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing:  # Until Python 3.12.7, the intermixed parser comes back here.
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
+
+
+def _number(kind: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            number = kind(text)
+        except ValueError:
+            number = math.nan
+        if not least <= number <= most:
+            noun = "an integer" if kind is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {noun} from {least} to {most}")
+        return number
+
+    return parse
+
+
+def _option(text: str) -> tuple[str, bool]:
+    name, _, value = text.partition("=")
+    if value.lower() not in ("", "true", "false"):
+        raise argparse.ArgumentTypeError(f"{name} is true or false, not {value!r}")
+    return name, value.lower() != "false"
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("spotweld")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="spotweld",
+        description="Compiles a saved tensor program into fused kernels.",
+        epilog="`spotweld COMMAND --help` describes programs and their inputs.",
+    )
+    parser.add_argument("--version", action="version", version=f"spotweld {_version()}")
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", required=True, parser_class=_CommandParser
+    )
+
+    def add_command(name: str, summary: str) -> Callable[..., object]:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            usage="%(prog)s [options] PROGRAM [INPUT ...]",
+            epilog=_INPUTS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.set_defaults(grad=False)
+        command.add_argument("program", metavar="PROGRAM", help="a .pt2 or .pt file, or IR text")
+        command.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="see below")
+        add = command.add_argument_group("options of every command").add_argument
+        add("--json", action="store_true", help="report as one JSON object")
+        add(
+            "--option",
+            metavar="NAME[=false]",
+            type=_option,
+            action="append",
+            default=[],
+            help="set an option of spotweld.config, such as strict",
+        )
+        add("--threads", metavar="N", type=_number(int, 1, 1024), help="default: PyTorch's")
+        add(
+            "--seed",
+            metavar="N",
+            type=_number(int, 0, 2**63 - 1),
+            default=0,
+            help="of random inputs and random ops; default: 0",
+        )
+        add("-q", "--quiet", action="store_true", help="show no progress")
+        add("--traceback", action="store_true", help="show where an error was raised")
+        return command.add_argument
+
+    add = add_command("explain", "list the kernels, and the ops that are left to PyTorch")
+    add("--svg", metavar="FILE", help="also draw the graph")
+    add("--code", action="store_true", help="show each kernel's IR and source")
+    add("--grad", action="store_true", help="list the backward pass too")
+    add("--target", choices=("cpu", "cuda"), default="cpu", help="cuda needs no GPU")
+
+    add = add_command("run", "run the program once, and summarise or save its results")
+    add("-o", "--output", metavar="FILE", help="a .safetensors file, or .npy for one result")
+
+    add = add_command("check", "compare the results with PyTorch's own")
+    add("--grad", action="store_true", help="compare first and second derivatives too")
+
+    add = add_command("bench", "time the program beside PyTorch's own run of it")
+    add(
+        "--seconds",
+        metavar="S",
+        type=_number(float, 0, 86400),
+        default=2.0,
+        help="how long to measure; default: 2",
+    )
+    return parser
