@@ -96,14 +96,15 @@ class Explainer:
         self.flow: FlowRecorder | None = None  # Is told each step, if it is set.
         self._plans_backward = plans_backward
         # Reported, and about to run.
-        self._next_kernels: list[_core.KernelReport] = []
+        self._next_kernels: list[_core.KernelReport] | None = None
         self._next_ops: list[Fallback] = []
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
+        options = current_options()
         witness = self._witness if self.flow else None
         function, fallbacks = compile_graph(
             module,
-            current_options(),
+            options,
             self._reporting,
             suits_cpu=self.preview is None,
             witness=witness,
@@ -113,7 +114,11 @@ class Explainer:
             self.explanation.fallbacks += fallbacks
             if self.flow:
                 self.flow.begin_graph()
-            return function(*arguments)
+            results = function(*arguments)
+            if not options.enabled:  # Then no op has a witness.
+                self._next_ops = fallbacks
+                self.ran(arguments, results)
+            return results
 
         return run
 
@@ -130,8 +135,8 @@ class Explainer:
     def ran(self, operands: object, results: object) -> None:
         """After the work that was last reported."""
         kernels, ops = self._next_kernels, self._next_ops
-        self._next_kernels, self._next_ops = [], []
-        if self.flow and kernels:
+        self._next_kernels, self._next_ops = None, []
+        if self.flow and kernels is not None:
             self.flow.add_region(kernels, operands, results)
         if self.flow and ops:
             self.flow.add_host_op([x.op for x in ops], ops[0].reason, operands, results)

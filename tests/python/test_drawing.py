@@ -83,6 +83,16 @@ def test_a_graph_break_and_what_crosses_it():
     assert texts.index("crosses a graph break") < texts.index("graph break") < texts.index("cos")
 
 
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [({"enabled": False}, "sin, add"), ({"interpret": True}, "Spotweld's interpreter")],
+)
+def test_work_without_kernels_is_drawn_too(options, step):
+    with spotweld.config(**options):
+        texts = texts_of(lambda x: x.sin() + 1, torch.randn(8))
+    assert step in texts and "graph break" not in texts
+
+
 def test_layers_are_drawn_once_with_their_weights():
     def layer():
         return torch.nn.Sequential(torch.nn.Linear(10, 10, False), torch.nn.Tanh(), torch.nn.SiLU())

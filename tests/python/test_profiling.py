@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +56,35 @@ def test_a_kernel_that_raises_ends_its_event():
         function(x, good)
     failed, passed = kernels_in(profiler)
     assert failed.time_range.end <= passed.time_range.start
+
+
+BUSY_IN_A_KERNEL = """
+import os, torch
+function = torch.compile(lambda x: x.sin().exp(), backend="spotweld")
+x = torch.randn(1 << 22)
+for _ in range(100):
+    function(x)
+print(os.getpid())
+"""
+
+
+@pytest.mark.long
+def test_perf_itself_finds_the_name(tmp_path):
+    def perf(*words):
+        variables = {
+            "SPOTWELD_PERF_MAP": "1",
+            "PYTHONPATH": str(Path(spotweld.__file__).parents[1]),
+        }
+        options = {"cwd": tmp_path, "env": os.environ | variables}
+        return subprocess.run(["perf", *words], capture_output=True, text=True, **options)
+
+    record = "record", "--event", "cpu-clock:u", "--freq", "500", "--no-buildid"
+    if not shutil.which("perf") or perf(*record, "true").returncode != 0:
+        pytest.skip("perf cannot record here")
+    process = int(perf(*record, sys.executable, "-c", BUSY_IN_A_KERNEL).stdout)
+    report = perf("report", "--stdio", "--sort", "dso,symbol").stdout
+    os.remove(f"/tmp/perf-{process}.map")
+    assert set(re.findall(r"\[JIT\].*\[\.\] (\S+)", report)) == {"spotweld::pointwise[sin,exp]"}
 
 
 UNDER_PYTHONS_PERF_SUPPORT = """

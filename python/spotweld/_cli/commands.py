@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib
 import math
 import pathlib
 from collections.abc import Callable, Iterator
@@ -40,6 +41,12 @@ class _Job(NamedTuple):
 
 def perform(request: argparse.Namespace, progress: Progress) -> Report:
     _require_destinations(request)
+    for module in request.modules:
+        progress.begin(f"importing {module}")
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise UsageError(f"cannot import {module}: {describe(error)}") from error
     with _settings_of(request):
         progress.begin(f"loading {request.program}")
         program = programs.load(pathlib.Path(request.program), request.grad)

@@ -98,6 +98,14 @@ def make_parser() -> argparse.ArgumentParser:
             default=[],
             help="set an option of spotweld.config, such as strict",
         )
+        add(
+            "--import",
+            metavar="MODULE",
+            dest="modules",
+            action="append",
+            default=[],
+            help="first import what defines the program's own ops or types",
+        )
         add("--threads", metavar="N", type=_number(int, 1, 1024), help="default: PyTorch's")
         add(
             "--seed",

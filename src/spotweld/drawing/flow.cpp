@@ -1,6 +1,7 @@
 #include "spotweld/drawing/flow.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace spotweld::drawing {
@@ -26,6 +27,16 @@ const HostTensor* tensor_at(const HostTensors& tensors, int index) {
   return index < std::ssize(tensors) && tensors[index] ? &tensors[index].value() : nullptr;
 }
 
+bool makes_memory(const HostTensors& arguments, const HostTensors& results) {
+  std::set<int64_t> given;
+  for (const auto& argument : arguments) {
+    if (argument) given.insert(argument->storage);
+  }
+  return std::ranges::any_of(results, [&](const std::optional<HostTensor>& result) {
+    return result && result->bytes > 0 && !given.contains(result->storage);
+  });
+}
+
 }  // namespace
 
 Flow::Flow(const HostTensors& inputs, bool is_python) : is_python_(is_python) {
@@ -43,6 +54,10 @@ void Flow::begin_graph() {
 
 void Flow::add_region(std::span<const KernelReport> kernels, const HostTensors& arguments,
                       const HostTensors& results) {
+  if (kernels.empty() && makes_memory(arguments, results)) {
+    add_host_op({}, "the option interpret is on", arguments, results);
+    steps_.back().title = "Spotweld's interpreter";
+  }
   std::map<std::pair<Place, int>, Writers> inside;
   for (const KernelReport& kernel : kernels) {
     const int step =

@@ -136,6 +136,7 @@ def test_shapes_give_seeded_random_tensors(spotweld_command):
         ("bench sum.txt --seconds nan", "not a number"),
         ("run sum.txt --option quick", "no option 'quick'"),
         ("run sum.txt --option strict=maybe", "true or false"),
+        ("run sum.txt --import no_such_ops", "cannot import no_such_ops"),
         ("check sum.txt --grad", "--grad is for PyTorch's programs"),
         ("run block.pt", "the input x is missing"),
         ("run block.pt2 4x6", "shift is missing. The program takes x: f32[*, 6], shift: f32[6]."),
@@ -176,6 +177,20 @@ def test_options_target_code_and_gradients(spotweld_command):
     assert "relu_backward" in spotweld_command("explain block.pt2 --grad").out
     assert "define void @kernel" in spotweld_command("explain sum.txt --code").out
     assert spotweld_command("check block.pt 3x6 6 --grad").out.count("Passed") == 1
+
+
+def test_a_programs_own_ops_are_imported_on_request(spotweld_command, monkeypatch):
+    pathlib.Path("own_ops.py").write_text(
+        "import torch\n"
+        "torch.library.define('own_ops::seven', '(Tensor x) -> Tensor')\n"
+        "torch.library.impl('own_ops::seven', 'cpu', lambda x: x * 0 + 7)\n"
+    )
+    pathlib.Path("own.ir").write_text(
+        "graph(%x : Tensor):\n  %y : Tensor = own_ops::seven(%x)\n  return (%y)\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    assert "own_ops::seven" in spotweld_command("run own.ir 1", 2).err
+    assert "values [7]" in spotweld_command("run own.ir 1 --import own_ops").out
 
 
 def test_check_fails_at_a_difference_from_eager(spotweld_command, monkeypatch):
