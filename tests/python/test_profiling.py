@@ -78,11 +78,11 @@ def test_perf_itself_finds_the_name(tmp_path):
         options = {"cwd": tmp_path, "env": os.environ | variables}
         return subprocess.run(["perf", *words], capture_output=True, text=True, **options)
 
-    record = "record", "--event", "cpu-clock:u", "--freq", "500", "--no-buildid"
+    record = "record", "--event", "cpu-clock:u", "--freq", "500", "--no-buildid", "-o", "perf.data"
     if not shutil.which("perf") or perf(*record, "true").returncode != 0:
         pytest.skip("perf cannot record here")
     process = int(perf(*record, sys.executable, "-c", BUSY_IN_A_KERNEL).stdout)
-    report = perf("report", "--stdio", "--sort", "dso,symbol").stdout
+    report = perf("report", "-i", "perf.data", "--stdio", "--sort", "dso,symbol").stdout
     os.remove(f"/tmp/perf-{process}.map")
     assert set(re.findall(r"\[JIT\].*\[\.\] (\S+)", report)) == {"spotweld::pointwise[sin,exp]"}
 
