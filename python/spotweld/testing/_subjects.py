@@ -29,7 +29,7 @@ def subject_of(program: Any, explainer: Explainer) -> Subject:
     if jitted is None:
         return Subject(program, compile_apart(program, explainer), program, is_python=True)
     if isinstance(source, _core.Source):
-        graph = torch._C.parse_ir(pathlib.Path(program).read_text(encoding="utf-8"))
+        graph = torch._C.parse_ir(pathlib.Path(program).read_text(encoding="utf-8-sig"))
         source = torch._C._create_function_from_graph("program", graph)
     original = _original_of(source) if source is jitted else source
     if isinstance(original, ExportedProgram):

@@ -70,6 +70,15 @@ def test_the_ways_to_give_inputs(spotweld_command, block, program, inputs):
     torch.testing.assert_close(torch.from_numpy(np.load("y.npy")), block(x, shift))
 
 
+@pytest.mark.parametrize("program", ["sum.txt", "halve.ir 4x3 2.5"])
+def test_text_as_windows_saves_it(spotweld_command, program):
+    wanted = spotweld_command(f"run {program}").out
+    path = pathlib.Path(program.split()[0])
+    path.write_text(path.read_text().replace("  ", "\t"), "utf-8-sig", newline="\r\n")
+    assert spotweld_command(f"run {program}").out == wanted
+    spotweld_command(f"check {program}")
+
+
 def test_an_exported_program_runs_on_its_examples(spotweld_command, block):
     assert "from the program's example" in spotweld_command("run block.pt2 -o y.npy").out
     wanted = block(torch.arange(24.0).view(4, 6), torch.ones(6))
