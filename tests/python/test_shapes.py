@@ -1,5 +1,6 @@
 """Shapes and numbers that change between calls."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import randn
@@ -82,3 +83,16 @@ def test_sizes_that_depend_on_data_stay_in_pytorch():
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         assert_matches_eager(f, torch.tensor([-0.5, 1, 2]), fallbacks=["nonzero", "mul"], kernels=1)
+
+
+@pytest.mark.parametrize("width", [5, 13])
+def test_many_narrow_rows(width):
+    def f(x, scale, target):
+        x.sub_(x.mean(-1, keepdim=True))
+        return (x * scale).log_softmax(-1), (x - target).square().sum(-1), x.argmax(-1)
+
+    rows = 3, 5501
+    args = torch.randn(*rows, width), torch.randn(*rows, 1), torch.randn(width)
+    explanation = assert_matches_eager(f, *args)
+    has_masks = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    assert not has_masks or "narrow rows" in [kernel.schedule for kernel in explanation.kernels]

@@ -30,7 +30,7 @@ class CpuLaunch final : public Launch {
       : machine_(machine),
         schedule_(schedule_kernel(kernel, machine, limits)),
         pieces_(kernel, schedule_),
-        symbolic_(make_symbolic(kernel, schedule_.vector_axes)) {
+        symbolic_(make_symbolic(kernel, schedule_.vector_axes, schedule_.narrow_row)) {
     const auto vector_axes = members(std::exchange(schedule_.vector_axes, 0));
     for (const AxisId axis : vector_axes)
       schedule_.vector_axes |= axis_set(symbolic_.axis_of[axis]);

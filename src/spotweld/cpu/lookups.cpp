@@ -10,7 +10,7 @@
 namespace spotweld::cpu {
 namespace {
 
-constexpr int64_t kMostUnrolledExprs = 1200;
+constexpr int64_t kMostUnrolledTapExprs = 1200;
 
 /// The axes on which the terms of `index` depend that are no loop variables, and depend on `lanes`.
 AxisSet computed_axes(const Kernel& kernel, const Index& index, AxisSet lanes = ~AxisSet{0}) {
@@ -33,7 +33,7 @@ std::optional<AxisId> next_tap_axis(const Kernel& kernel) {
       const auto copied =
           std::ranges::count_if(live, [&](ExprId id) { return has_axis(kernel[id].axes, axis); });
       if (is_short(axis) && is_plain(kernel, axis) &&
-          std::ssize(live) + (kernel.axis(axis).extent - 1) * copied <= kMostUnrolledExprs) {
+          std::ssize(live) + (kernel.axis(axis).extent - 1) * copied <= kMostUnrolledTapExprs) {
         return axis;
       }
     }
@@ -57,7 +57,7 @@ std::optional<AxisId> unroll_channels(Kernel& kernel) {
   const Effect& store = kernel.effects[0];
   const std::optional<AxisId> lanes =
       store.kind == Effect::Kind::Store ? contiguous_axis(store.index) : std::nullopt;
-  if (!lanes || std::ssize(live_exprs(kernel)) > kMostUnrolledExprs / 2) return std::nullopt;
+  if (!lanes || std::ssize(live_exprs(kernel)) > kMostUnrolledTapExprs / 2) return std::nullopt;
   for (const ExprId id : live_exprs(kernel, ExprKind::Load)) {
     if (computed_axes(kernel, kernel[id].index, axis_set(*lanes)) == 0) continue;
     const std::optional<AxisId> channels = contiguous_axis(kernel[id].index);
@@ -96,9 +96,11 @@ int work_per_point(const Kernel& kernel, AxisSet points, AxisId lanes) {
   return work;
 }
 
-void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes) {
+void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes, int64_t narrow_row) {
   std::vector<ExprId> loads = live_exprs(kernel, ExprKind::Load);
   std::erase_if(loads, [&](ExprId id) {
+    if (narrow_row != 0)
+      return stride_along(kernel, kernel[id].index, std::countr_zero(vector_axes)) != narrow_row;
     return !kernel[id].operands.empty() ||
            computed_axes(kernel, kernel[id].index, vector_axes) == 0;
   });
@@ -114,7 +116,9 @@ void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes) {
     if (places[first].run > 1) continue;
     const ExprNode& load = kernel[first];
     std::vector<ExprId> run{first};
-    while (std::ssize(run) < std::min(lanes, kShuffleBytes / byte_size(load.dtype))) {
+    const int64_t longest =
+        narrow_row != 0 ? narrow_row : std::min(lanes, kShuffleBytes / byte_size(load.dtype));
+    while (std::ssize(run) < longest) {
       const auto next = std::ranges::find_if(loads, [&](ExprId id) {
         return kernel[id].id == load.id && kernel[id].dtype == load.dtype &&
                kernel[id].index == load.index + std::ssize(run);
@@ -122,7 +126,7 @@ void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes) {
       if (next == loads.end()) break;
       run.push_back(*next);
     }
-    const auto length = static_cast<int>(std::bit_floor(run.size()));
+    const auto length = static_cast<int>(narrow_row != 0 ? run.size() : std::bit_floor(run.size()));
     for (int step = 0; step < length; ++step)
       places[run[static_cast<size_t>(step)]] = {step, length};
   }

@@ -24,8 +24,9 @@ bool has_taps(const Kernel& kernel, AxisSet vector_axes);
 int work_per_point(const Kernel& kernel, AxisSet points, AxisId lanes);
 
 /// Lets each lane fetch neighbouring elements with one load, where a vector has `lanes` of them.
+/// They are those of a lookup, or else of a `narrow_row` of that length.
 ///
 ///   x[p], x[p + 1]  ->  pair = x[p], 2 at once;  the neighbour 1 after pair
-void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes);
+void join_neighbours(Kernel& kernel, AxisSet vector_axes, int lanes, int64_t narrow_row);
 
 }  // namespace spotweld::cpu

@@ -6,6 +6,7 @@
 
 #include "spotweld/cpu/lookups.h"
 #include "spotweld/cpu/memory_hints.h"
+#include "spotweld/cpu/unrolling.h"
 #include "spotweld/cpu/vector_axes.h"
 #include "spotweld/kernel/analysis.h"
 #include "spotweld/kernel/rewrite.h"
@@ -16,7 +17,6 @@ namespace spotweld::cpu {
 namespace {
 
 constexpr int64_t kTinyExtent = 4;
-constexpr size_t kMostUnrolledExprs = 600;
 // A tile is read along one side and used along the other. Both stay in the second-level cache.
 constexpr int64_t kTileAcross = 128;
 constexpr int64_t kTileAlong = 256;
@@ -41,12 +41,8 @@ class Scheduler {
   Schedule run() {
     unroll_taps(kernel_);
     schedule_.lanes = machine_.vector_bytes / lane_bytes();
-    const int64_t half = separate_halves();
-    const std::optional<AxisId> points = has_reductions() ? std::nullopt : unroll_channels(kernel_);
-    schedule_.vector_axes =
-        points ? axis_set(*points)
-               : choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements);
-    if (points) block_points_ = kBlockPointsInRows;
+    const int64_t half = separate_halves(kernel_, schedule_.lanes);
+    schedule_.vector_axes = choose_lanes();
     while (const std::optional<AxisId> axis = tiny_axis()) unroll_axis(kernel_, *axis);
     if (has_irregular_access())
       schedule_.lanes = std::min(schedule_.lanes, machine_.vector_bytes / 4);
@@ -60,6 +56,7 @@ class Scheduler {
       bool (Scheduler::*apply)();  // Says whether it accepts the kernel.
     };
     static constexpr std::array kKinds{
+        Kind{"narrow rows", &Scheduler::narrow_rows},
         Kind{"persistent", &Scheduler::persistent},
         Kind{"scatter", &Scheduler::scatter},
         Kind{"outer reduction", &Scheduler::outer_reduction},
@@ -74,12 +71,26 @@ class Scheduler {
     stager().stage_tables(limits_.table_elements, least_reuse_);
     schedule_.local_bytes = stager().local_bytes();
     schedule_.blocked_sums = has_long_sum();
-    join_neighbours(kernel_, schedule_.vector_axes, schedule_.lanes);
+    join_neighbours(kernel_, schedule_.vector_axes, schedule_.lanes, schedule_.narrow_row);
     add_memory_hints(kernel_, schedule_);
     return schedule_;
   }
 
  private:
+  AxisSet choose_lanes() {
+    const int most_lanes = std::min(schedule_.lanes, machine_.vector_bytes / 4);
+    if (const auto rows =
+            machine_.has_masks ? unroll_narrow_rows(kernel_, most_lanes) : std::nullopt) {
+      schedule_.narrow_row = rows->length;
+      return axis_set(rows->lanes);
+    }
+    if (const auto points = has_reductions() ? std::nullopt : unroll_channels(kernel_)) {
+      block_points_ = kBlockPointsInRows;
+      return axis_set(*points);
+    }
+    return choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements);
+  }
+
   /// Each task owns the rows that no other can reach, and adds to them in order.
   bool scatter() {
     if (count_adds(kernel_) == 0) return false;
@@ -148,6 +159,9 @@ class Scheduler {
     const auto blocks = static_cast<int64_t>(static_cast<double>(limits_.enough_rows) / others);
     return round_up(ceil_div(kernel_.axis(axis).extent, std::max<int64_t>(blocks, 1)), least);
   }
+
+  /// Each lane has a whole row.
+  bool narrow_rows() { return schedule_.narrow_row != 0; }
 
   /// Several passes over a row, or over a vector of columns, that stays in cache.
   bool persistent() {
@@ -255,28 +269,6 @@ class Scheduler {
     while (schedule_.lanes > kTinyExtent && extent < schedule_.lanes) schedule_.lanes /= 2;
   }
 
-  /// A row that is joined from two halves, as in a rotary embedding, needs no masks if each step
-  /// takes whole vectors from both. Gives the length of a half, or 0.
-  int64_t separate_halves() {
-    const std::vector<ExprId> tests = live_exprs(kernel_, ExprKind::InRange);
-    if (tests.empty() || !std::has_single_bit(kernel_[tests[0]].axes)) return 0;
-    const AxisId axis = std::countr_zero(kernel_[tests[0]].axes);
-    const int64_t half = kernel_.axis(axis).extent / 2;
-    const auto picks_a_half = [&](ExprId id) {
-      const ExprNode& test = kernel_[id];
-      return kernel_[test.operands[0]].value.as_int() == half &&
-             (test.index == kernel_.along(axis) || test.index + half == kernel_.along(axis));
-    };
-    if (kernel_.axis(axis).extent % (int64_t{2} * schedule_.lanes) != 0 ||
-        !std::ranges::all_of(tests, picks_a_half) || !is_plain(kernel_, axis) || has_reductions() ||
-        count_adds(kernel_) > 0 || axis != memory_order(kernel_).back() ||
-        2 * live_exprs(kernel_).size() > kMostUnrolledExprs) {
-      return 0;
-    }
-    unroll_halves(kernel_, axis);
-    return half;
-  }
-
   /// A loop too short to pay for itself: a small window, or the channels of a pixel.
   std::optional<AxisId> tiny_axis() const {
     const std::vector<ExprId> live = live_exprs(kernel_);
@@ -303,7 +295,7 @@ class Scheduler {
 
   /// Enough independent vectors to hide latency, but not so many that they leave the registers.
   int choose_unroll() const {
-    if (has_taps(kernel_, schedule_.vector_axes)) return 1;
+    if (schedule_.narrow_row != 0 || has_taps(kernel_, schedule_.vector_axes)) return 1;
     int work = 0;
     int totals = 0;
     for (const ExprId id : live_exprs(kernel_)) {

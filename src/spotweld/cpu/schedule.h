@@ -21,6 +21,7 @@ struct Schedule {
   bool blocked_sums = false;
   /// Whether rows that stream start inside a cache line, and so take a short first step.
   bool aligns_rows = false;
+  int64_t narrow_row = 0;  ///< Its length, if each lane has a row. See unrolling.h.
   int64_t local_bytes = 0;
 
   int width() const { return lanes * unroll; }

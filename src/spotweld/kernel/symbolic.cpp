@@ -19,7 +19,8 @@ int number_in(std::vector<int>& seen, int id) {
 
 class Abstractor {
  public:
-  Abstractor(const Kernel& concrete, AxisSet vector_axes) : concrete_(concrete) {
+  Abstractor(const Kernel& concrete, AxisSet vector_axes, int64_t kept_stride)
+      : concrete_(concrete), kept_stride_(kept_stride) {
     // Copying keeps the live axes in order.
     for (const AxisId axis : members(used_axes(concrete))) {
       if (has_axis(vector_axes, axis))
@@ -70,7 +71,8 @@ class Abstractor {
     for (const Index::Term& term : index.terms()) {
       const bool is_lane =
           kernel[term.atom].kind == ExprKind::Axis && has_axis(vector_axes_, kernel[term.atom].id);
-      if (std::abs(term.coefficient) <= (is_lane ? kShortStride : 1)) {
+      if (std::abs(term.coefficient) <= (is_lane ? kShortStride : 1) ||
+          (is_lane && term.coefficient == kept_stride_)) {
         result.add_term(term.atom, term.coefficient);
         if (is_lane) interleaved = std::abs(term.coefficient);
       } else {
@@ -87,6 +89,7 @@ class Abstractor {
   }
 
   const Kernel& concrete_;
+  int64_t kept_stride_;
   AxisSet vector_axes_ = 0;
   SymbolicKernel result_;
   std::map<std::pair<int64_t, int64_t>, Expr> shared_;
@@ -108,8 +111,8 @@ void append_index(CacheKey& key, const Index& index) {
 
 }  // namespace
 
-SymbolicKernel make_symbolic(const Kernel& concrete, AxisSet vector_axes) {
-  return Abstractor(concrete, vector_axes).run();
+SymbolicKernel make_symbolic(const Kernel& concrete, AxisSet vector_axes, int64_t kept_stride) {
+  return Abstractor(concrete, vector_axes, kept_stride).run();
 }
 
 void append_structure(const Kernel& kernel, CacheKey& key) {

@@ -18,8 +18,8 @@ struct SymbolicKernel {
   Table<AxisId> axis_of;  ///< For each axis of the concrete kernel.
 };
 
-/// Strides of 1 stay in the code, and so do short ones along `vector_axes`.
-SymbolicKernel make_symbolic(const Kernel& concrete, AxisSet vector_axes);
+/// Strides of 1 stay in the code. Along `vector_axes`, so do short ones and `kept_stride`.
+SymbolicKernel make_symbolic(const Kernel& concrete, AxisSet vector_axes, int64_t kept_stride = 0);
 
 /// Appends everything in a symbolic kernel that code may depend on. So a fact taken from concrete
 /// sizes can reach the code only by way of the key.

@@ -94,6 +94,21 @@ TEST(InnerReduction, NestsReductionsOverDifferentAxes) {
   EXPECT_TRUE(matches_interpreter(g));
 }
 
+TEST(NarrowRows, GivesEachLaneARow) {
+  const auto wide = make_cpu_target(cpu::host_machine().widened(64));
+  for (const auto& [dtype, length] :
+       {std::pair{kF32, 5}, {kF32, 16}, {DType::BF16, 11}, {DType::U8, 7}, {DType::F64, 6}}) {
+    Graph g;
+    const DType computed = dtype == DType::F64 ? dtype : kF32;
+    const Value x = cast(g.input(dtype, {16'411, length}), computed) * g.input(computed, {length});
+    const Value largest = reduce(Fn::Max, x, dim_set(1));
+    g.output(cast(abs(x - largest), dtype == DType::U8 ? DType::I16 : dtype));
+    g.output(sum(x, dim_set(1)) + largest);
+    EXPECT_EQ(Executable(g, *wide).report().at(0).schedule, "narrow rows");
+    EXPECT_TRUE(matches_interpreter(g, *wide));
+  }
+}
+
 TEST(OuterReduction, WalksDownShortColumns) {
   Graph g;
   g.output(sum(g.input(kF32, {3, 50, 131}) + 1, dim_set(1)));

@@ -99,6 +99,40 @@ Reg or_all_lanes(Builder& b, Reg mask, int lanes) {
   return mask != nullptr ? mask : b.splat(b.constant(true), lanes);
 }
 
+/// The mask of the first `length` elements of one lane's row, or of none if `tail` turns it off.
+Reg row_mask(Builder& b, const VectorAddress& address, int length, int lane, Reg tail) {
+  Reg row = b.first_lanes(b.i64(length), address.lanes);
+  if (tail == nullptr) return row;
+  return b.select(LLVMBuildExtractElement(b, tail, b.i64(lane), ""), row,
+                  LLVMConstNull(LLVMTypeOf(row)));
+}
+
+Reg row_start(Builder& b, const VectorAddress& address, int lane) {
+  return b.offset(address.element, address.first, b.i64(lane * address.stride));
+}
+
+std::vector<Reg> load_narrow_rows(Builder& b, const VectorAddress& address, int length, Reg tail) {
+  std::vector<Reg> square;
+  square.reserve(static_cast<size_t>(address.lanes));
+  for (int lane = 0; lane < address.lanes; ++lane) {
+    square.push_back(load_contiguous(b, vector_type(address), row_start(b, address, lane),
+                                     row_mask(b, address, length, lane, tail)));
+  }
+  transpose_square(b, square);
+  return square;
+}
+
+void store_narrow_rows(Builder& b, const VectorAddress& address, std::span<const Reg> columns,
+                       Reg tail) {
+  std::vector<Reg> square(columns.begin(), columns.end());
+  square.resize(static_cast<size_t>(address.lanes), LLVMGetUndef(vector_type(address)));
+  transpose_square(b, square);
+  for (int lane = 0; lane < address.lanes; ++lane) {
+    store_contiguous(b, row_start(b, address, lane), square[static_cast<size_t>(lane)],
+                     row_mask(b, address, static_cast<int>(columns.size()), lane, tail));
+  }
+}
+
 }  // namespace
 
 Reg offsets_of(Builder& b, const VectorAddress& address) {
@@ -124,6 +158,8 @@ Reg load_vector(Builder& b, const VectorAddress& address, Reg mask) {
 }
 
 std::vector<Reg> load_runs(Builder& b, const VectorAddress& address, int run, Reg tail) {
+  if (address.offsets == nullptr && address.stride > kShortStride)
+    return load_narrow_rows(b, address, run, tail);
   const int lanes = address.lanes;
   Reg offsets = offsets_of(b, address);
   if (tail != nullptr)
@@ -171,6 +207,7 @@ void store_interleaved(Builder& b, const VectorAddress& address, std::span<const
                        Reg mask) {
   const int lanes = address.lanes;
   const auto count = static_cast<int>(values.size());
+  if (count > kShortStride) return store_narrow_rows(b, address, values, mask);
   const auto store_all = [&](Reg active) {
     for (int start = 0; start < count * lanes; start += lanes) {
       const auto source_lane = [&](int i) { return (start + i) / count; };

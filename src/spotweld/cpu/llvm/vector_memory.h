@@ -22,8 +22,8 @@ Reg offsets_of(Builder& b, const VectorAddress& address);
 Reg load_vector(Builder& b, const VectorAddress& address, Reg mask);
 void store_vector(Builder& b, const VectorAddress& address, Reg value, Reg mask);
 
-/// Vector k has the element k places after each lane's address, for k below `run`, a power of two.
-/// Lanes that `tail` turns off repeat the first.
+/// Vector k has the element k places after each lane's address, for k below `run`: a power of two,
+/// or a long stride. Lanes that `tail` turns off read nothing of their own.
 std::vector<Reg> load_runs(Builder& b, const VectorAddress& address, int run, Reg tail);
 
 /// Stores vector k at `first` + k, for as many vectors as the stride: together they leave no gaps.
