@@ -65,7 +65,7 @@ constexpr std::array kClaims{
     Claim{Fn::Erf, 3.5, 2, EXACT(std::erf(x))},
     Claim{Fn::Erfc, 4, 4, EXACT(std::erfc(x))},
     Claim{Fn::NormalCdf, kNoClaim, 5, EXACT(std::erfc(-x / std::numbers::sqrt2_v<Wide>) / 2)},
-    Claim{Fn::Softplus, 4, 3, EXACT(std::max(x, Wide{0}) + std::log1p(std::exp(-std::abs(x))))},
+    Claim{Fn::Softplus, 3, 2.5, EXACT(std::max(x, Wide{0}) + std::log1p(std::exp(-std::abs(x))))},
     Claim{Fn::Lgamma, 1, kNoClaim, EXACT(std::lgamma(x))},
     Claim{Fn::Pow, 1, kNoClaim, EXACT(std::pow(x, y))},
     Claim{Fn::Hypot, 1, kNoClaim, EXACT(std::hypot(x, y))},
