@@ -64,7 +64,7 @@ inline constexpr std::nullopt_t none = std::nullopt;
 
 /// A dimension of an input.
 struct Size {
-  Size(int64_t size) : size(size) {}
+  Size(int64_t fixed) : size(fixed) {}
 
   int64_t size;
   bool varies = false;

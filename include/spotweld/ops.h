@@ -11,7 +11,7 @@ namespace spotweld::v1 {
 
 /// A Value or a number. An op needs at least one Value.
 struct Term : Operand {
-  Term(const Value& value) : Operand(value) {}
+  Term(const Value& tensor) : Operand(tensor) {}
   template <typename T>
     requires std::is_arithmetic_v<T>
   Term(T number) : Operand(number) {}

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -65,6 +66,11 @@ class SPOTWELD_API Tensor {
   Tensor(Range& range, Dims sizes, Dims strides = {})
       : Tensor(std::data(range), std::move(sizes), std::move(strides)) {
     require_room(std::size(range));
+  }
+  template <typename T, size_t kExtent>
+  Tensor(std::span<T, kExtent> span, Dims sizes, Dims strides = {})
+      : Tensor(span.data(), std::move(sizes), std::move(strides)) {
+    require_room(span.size());
   }
 
   const Type& type() const { return type_; }

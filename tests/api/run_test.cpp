@@ -48,6 +48,9 @@ TEST(Memory, IsCheckedWhenItIsDescribed) {
   EXPECT_REFUSES("f64[2] is null", Tensor(null, {2}));
   EXPECT_REFUSES("not aligned to 8", Tensor(kF64, reinterpret_cast<char*>(x.data()) + 1, {2}));
   EXPECT_REFUSES("spans 7 elements, but its memory has 6", Tensor(x, {2, 3}, {4, 1}));
+  const std::span<double> all(x);
+  EXPECT_TRUE(Tensor(all, {6}).is_writable());
+  EXPECT_REFUSES("its memory has 5", Tensor(all.subspan(1), {6}));
   EXPECT_REFUSES("one for each dimension", Tensor(x, {2, 3}, {1}));
   EXPECT_REFUSES("one is negative", Tensor(x, {2}, {-1}));
   EXPECT_REFUSES("negative size", Tensor(x, {-2}));
