@@ -32,11 +32,10 @@ class Environment:
         uv = sys.executable, "-m", "uv", "pip", "install", "--python", self.bin / "python"
         run(*uv, *requirements, cwd=self.folder)
 
-    def pip_install(self, source, cache):
+    def pip_install(self, source):
         """A build's commands are made to match build/dev's, so that ccache has their results."""
         variables = {"CXX": "c++", "SKBUILD_BUILD_DIR": "build/wheel"} | self.variables
         variables |= dict.fromkeys(("TMPDIR", "CCACHE_BASEDIR"), str(self.folder))
-        variables["PIP_CACHE_DIR"] = str(cache)
         run(self.bin / "pip", "install", source, cwd=self.folder, env=variables)
 
     def run(self, program, *args):
@@ -57,7 +56,6 @@ def wheel():
 
 @pytest.fixture(scope="session")
 def git():
-    """It names a commit, so pip builds it once and keeps the result."""
     return f"git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
 
 
@@ -70,7 +68,6 @@ def installed(request, tmp_path_factory):
     source, torch = request.param
     environment = Environment(tmp_path_factory.mktemp(f"{source}-{torch}"))
     environment.add("pip", TORCH[torch], *COMPANIONS)
-    cache = tmp_path_factory.getbasetemp() / "pip-cache"
-    environment.pip_install(request.getfixturevalue(source), cache)
+    environment.pip_install(request.getfixturevalue(source))
     yield environment
     shutil.rmtree(environment.folder)
