@@ -226,13 +226,13 @@ def _named_inputs(program: Any, args: Any, kwargs: Any) -> dict[str, object]:
             named = dict(zip(names, args, strict=False)) | kwargs
         else:
             named = inspect.signature(function).bind_partial(*args, **kwargs).arguments
-    except (TypeError, ValueError):  # It has no signature, or the call is about to fail.
-        named = {"args": args} | kwargs
-    return {
-        name + keystr(path): leaf
-        for name, value in named.items()
-        for path, leaf in tree_leaves_with_path(value)
-    }
+        return {
+            name + keystr(path): leaf
+            for name, value in named.items()
+            for path, leaf in tree_leaves_with_path(value)
+        }
+    except (TypeError, ValueError):  # It has no signature, or a container has no keys.
+        return {f"input {i}": leaf for i, leaf in enumerate(tree_leaves((args, kwargs)))}
 
 
 def compile_apart(program: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..., Any]:

@@ -109,6 +109,15 @@ def test_users_names_stay_text():
     assert f"table[{name!r}]: f32[2]" in texts
 
 
+def test_inputs_without_names_are_numbered():
+    class Box:
+        def __init__(self, x):
+            self.x = x
+
+    torch.utils._pytree.register_pytree_node(Box, lambda b: ([b.x], None), lambda x, _: Box(*x))
+    assert "input 0: f32[2]" in texts_of(lambda box: box.x.sin() + 1, Box(torch.ones(2)))
+
+
 def test_sparse_tensors_are_followed_too():
     texts = texts_of(script(through_sparse), torch.eye(3))
     assert texts.index("to_sparse") < texts.index("to_dense") < texts.index("exp")
