@@ -134,12 +134,13 @@ Expr Kernel::load(BufferId buffer, DType dtype, const Index& index, ExprId mask)
   return add(std::move(node));
 }
 
-Expr Kernel::reduce(Fn combine, Expr value, AxisSet over) {
+Expr Kernel::reduce(Fn combine, Expr value, AxisSet over, int id) {
   if (over == 0) return value;
   return add({.kind = ExprKind::Reduce,
               .dtype = value.dtype(),
               .operands = {value.id()},
               .fn = combine,
+              .id = id,
               .bound = over});
 }
 

@@ -66,6 +66,9 @@ constexpr int64_t kMostTaps = 4;
 /// is kept contiguous along the other.
 constexpr int kTileStage = 1;
 
+/// The `id` of a Reduce whose operand comes from the same op, and so need not be rounded.
+constexpr int kOwnTerms = 1;
+
 struct ExprNode {
   ExprKind kind;
   DType dtype;
@@ -158,7 +161,7 @@ class Kernel {
   Expr affine(const Index& index);
   Expr in_range(const Index& index, int64_t size);
   Expr load(BufferId buffer, DType dtype, const Index& index, ExprId mask = kNoExpr);
-  Expr reduce(Fn combine, Expr value, AxisSet over);
+  Expr reduce(Fn combine, Expr value, AxisSet over, int id = 0);
   Expr library(Fn fn, Expr where, Expr elsewhere, std::span<const Expr> operands);
 
   /// An i64 expression as an index, keeping what is affine in it.

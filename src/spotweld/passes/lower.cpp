@@ -98,7 +98,10 @@ class Lowering {
   }
 
   Expr lower(const prim::Reduce& reduce, const Use& use) {
-    return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over));
+    const Node& node = graph_[use.node];
+    const bool is_one_op = node.origin >= 0 && node.origin == graph_[node.operands[0]].origin;
+    return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over),
+                          is_one_op ? kOwnTerms : 0);
   }
 
   Expr lower(const prim::Concat& concat, const Use& use) {

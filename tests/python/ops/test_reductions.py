@@ -106,6 +106,14 @@ def test_deviation_of_data_whose_squares_leave_float32(scale):
     assert_matches_eager(lambda x: x.std(1), torch.randn(3, 100) * scale, rtol=1e-6, atol=0)
 
 
+def test_a_square_is_rounded_before_another_op_sums_it():
+    def squared_distance(x, y):
+        return x.square().sum(-1) + (y * y).sum(-1) - 2 * (x * y).sum(-1)
+
+    x = torch.randn(64, 300)
+    assert_matches_eager(squared_distance, x, x.clone(), rtol=0, atol=0)
+
+
 def test_distances_between_rows():
     def program(x, y, z):
         return torch.pairwise_distance(x, y), torch.triplet_margin_loss(x, y, z)

@@ -218,13 +218,14 @@ class LoopEmitter {
       totals.settled.assign(shares_lanes ? 1 : copies, b_.splat(b_.constant(0.0), lanes));
   }
 
-  /// x, if this is a sum of x * x. Squares cannot cancel, so leaving them unrounded changes no more
-  /// than another order of additions would.
+  /// x, if this is a sum of x * x that may use multiply-adds.
   ExprId root_of_squares(const ExprNode& sum) const {
     const ExprNode& term = kernel_[sum.operands[0]];
     const bool is_square =
         term.kind == ExprKind::Apply && term.fn == Fn::Mul && term.operands[0] == term.operands[1];
-    return sum.fn == Fn::Add && is_float(sum.dtype) && is_square ? term.operands[0] : kNoExpr;
+    return sum.id == kOwnTerms && sum.fn == Fn::Add && is_float(sum.dtype) && is_square
+               ? term.operands[0]
+               : kNoExpr;
   }
 
   void accumulate(ExprId id) {
