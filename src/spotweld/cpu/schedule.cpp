@@ -73,6 +73,7 @@ class Scheduler {
     schedule_.blocked_sums = has_long_sum();
     join_neighbours(kernel_, schedule_.vector_axes, schedule_.lanes, schedule_.narrow_row);
     add_memory_hints(kernel_, schedule_);
+    schedule_.pairs_bfloats = can_pair_bfloats();
     return schedule_;
   }
 
@@ -332,6 +333,39 @@ class Scheduler {
     schedule_.row_count = std::popcount(rows);
     schedule_.parallel_count =
         static_cast<int>(std::ranges::find_if_not(order, is_parallel) - order.begin());
+  }
+
+  /// Whether nothing could tell in which order a step's lanes are.
+  bool can_pair_bfloats() const {
+    const AxisSet lanes = schedule_.vector_axes;
+    const auto is_bfloats = [&](const auto& access) {
+      return access.dtype == DType::BF16 &&
+             stride_along(kernel_, access.index, std::countr_zero(access.axes & lanes)) == 1;
+    };
+    const auto is_position = [&](ExprId id) {
+      return kernel_[id].kind == ExprKind::Axis && has_axis(lanes, kernel_[id].id);
+    };
+    bool loads_any = false;
+    const auto suits_expr = [&](ExprId id) {
+      const ExprNode& node = kernel_[id];
+      if (std::ranges::any_of(node.operands, is_position)) return false;
+      if ((node.axes & lanes) == 0) return true;
+      switch (node.kind) {
+        case ExprKind::Load: return loads_any = is_bfloats(node) && node.operands.empty();
+        case ExprKind::Stage: return node.id == 0;
+        case ExprKind::Axis:
+        case ExprKind::Apply:
+        case ExprKind::Reduce: return true;
+        default: return false;
+      }
+    };
+    const auto suits_effect = [&](const Effect& effect) {
+      return (effect.axes & lanes) == 0 || effect.kind == Effect::Kind::Prefetch ||
+             (effect.kind == Effect::Kind::Store && is_bfloats(effect));
+    };
+    return schedule_.unroll > 1 && !schedule_.aligns_rows &&
+           std::ranges::all_of(kernel_.effects, suits_effect) &&
+           std::ranges::all_of(live_exprs(kernel_), suits_expr) && loads_any;
   }
 
   bool has_long_sum() const {

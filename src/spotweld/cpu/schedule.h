@@ -21,6 +21,9 @@ struct Schedule {
   bool blocked_sums = false;
   /// Whether rows that stream start inside a cache line, and so take a short first step.
   bool aligns_rows = false;
+  /// Whether two vectors hold the even and the odd elements of a stretch, which unpacks and packs
+  /// bfloats with no shuffle. Tails keep the usual order.
+  bool pairs_bfloats = false;
   int64_t narrow_row = 0;  ///< Its length, if each lane has a row. See unrolling.h.
   int64_t local_bytes = 0;
 

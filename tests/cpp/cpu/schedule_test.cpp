@@ -1,4 +1,6 @@
 // Each schedule, at odd sizes that reach the vector tails and the short last blocks.
+#include <array>
+
 #include "harness/harness.h"
 #include "spotweld/cpu/target.h"
 
@@ -55,6 +57,20 @@ TEST(Pointwise, KeepsCostlyBroadcastOperandsInATable) {
   g.output(x * exp(slice(g.input(kF32, {77 * 9}), 0, 0, 77, 9)));
   EXPECT_EQ(schedules(g), Names{"pointwise"});
   EXPECT_TRUE(matches_interpreter(g));
+}
+
+TEST(Bfloats, KeepTheirPlacesThroughEverySchedule) {
+  for (const int kind : {0, 1, 2, 3, 4}) {
+    Graph g;
+    const Value x = cast(g.input(DType::BF16, {41, 523}), kF32);
+    const Value table = floor(exp(cast(g.input(DType::BF16, {523}), kF32)));
+    const Value y = x * table;
+    const Value column = cast(positions(g, x.sizes(), 1), kF32);
+    const std::array results{y, y - reduce(Fn::Max, y, dim_set(1)), y - sum(y, dim_set(0)),
+                             y + column, sum(y * column, dim_set(1))};
+    g.output(cast(results.at(static_cast<size_t>(kind)), DType::BF16));
+    EXPECT_TRUE(matches_interpreter(g)) << kind;
+  }
 }
 
 TEST(Transpose, TurnsTilesOfEveryElementSize) {

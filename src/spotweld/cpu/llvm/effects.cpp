@@ -121,6 +121,14 @@ void Expressions::store(std::span<const Effect* const> interleaved) {
     return;
   }
   std::vector<Reg> values;
+  if (pairs_bfloats()) {
+    for (int copy = 0; copy < step_.copies; copy += 2) {
+      values.push_back(pack_bfloats(b_, vector(first.value, copy), vector(first.value, copy + 1)));
+      if (!first.streams) b_.store(values.back(), address(copy).first);
+    }
+    if (first.streams) stream_vectors(b_, address(0).first, values, 4 * schedule_.lanes);
+    return;
+  }
   if (first.streams && step_.mask == nullptr) {
     for (int copy = 0; copy < step_.copies; ++copy) values.push_back(stored(first, copy));
     return stream_vectors(b_, address(0).first, values, schedule_.lanes * byte_size(first.dtype));

@@ -166,6 +166,11 @@ void Expressions::compute(ExprId id) {
   const bool as_vector = varies(id);
   const Parts parts = node.kind == ExprKind::Stage ? local_parts(node) : parts_of(node.index);
   const auto emit = [&](int copy) -> Reg {
+    if (node.kind == ExprKind::Load && as_vector && pairs_bfloats()) {
+      Reg pairs = b_.load(LLVMVectorType(b_.integer(32), static_cast<unsigned>(schedule_.lanes)),
+                          address_of(buffers_[node.id], node.dtype, parts, copy - copy % 2).first);
+      return unpack_bfloats(b_, pairs, copy % 2 == 1);
+    }
     if (node.kind == ExprKind::Load || node.kind == ExprKind::Stage) {
       Reg base = node.kind == ExprKind::Load ? buffers_[node.id] : frame_.local;
       return from_memory(b_, node.dtype, load(id, base, parts, copy));

@@ -66,6 +66,7 @@ class Expressions {
     std::vector<Index::Term> irregular;
   };
 
+  bool pairs_bfloats() const { return schedule_.pairs_bfloats && step_.copies > 1; }
   Parts parts_of(const Index& index);
   Reg irregular_part(const Parts& parts, Type element, int copy);
   Reg index_value(const Parts& parts, Type element, int copy, bool as_vector);

@@ -259,4 +259,16 @@ Reg to_memory(Builder& b, DType dtype, Reg value) {
   }
 }
 
+Reg unpack_bfloats(Builder& b, Reg pairs, bool odd) {
+  Reg bits = odd ? b.bit_and(pairs, b.int_like(pairs, -0x10000))
+                 : LLVMBuildShl(b, pairs, b.int_like(pairs, 16), "");
+  return b.bitcast(bits, b.register_type(DType::F32));
+}
+
+Reg pack_bfloats(Builder& b, Reg even, Reg odd) {
+  Reg low = b.bitcast(even, b.integer(32));
+  return LLVMBuildOr(b, LLVMBuildLShr(b, low, b.int_like(low, 16), ""),
+                     b.bitcast(odd, b.integer(32)), "");
+}
+
 }  // namespace spotweld::cpu

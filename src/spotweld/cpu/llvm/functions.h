@@ -20,6 +20,10 @@ Reg fold_lanes(Builder& b, Fn combine, DType dtype, Reg vector);
 Reg from_memory(Builder& b, DType dtype, Reg stored);
 Reg to_memory(Builder& b, DType dtype, Reg value);
 
+/// Between i32s that each hold two neighbouring bfloats, and the registers of those.
+Reg unpack_bfloats(Builder& b, Reg pairs, bool odd);
+Reg pack_bfloats(Builder& b, Reg even, Reg odd);
+
 /// ExprKind::Pick, on a machine with full AVX-512.
 Reg emit_pick(Builder& b, Reg position, std::span<Reg> table);
 
