@@ -13,7 +13,7 @@ import torch
 
 import spotweld
 from spotweld import _core
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 
 class Recorder:

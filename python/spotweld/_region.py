@@ -1,6 +1,5 @@
 """Joins nodes into one callable, which runs kernels or else the nodes themselves."""
 
-import atexit
 import functools
 import os
 import re
@@ -10,17 +9,16 @@ from typing import Any
 import torch
 from torch import fx
 
-from spotweld import _core, _host
+from spotweld import _core
 from spotweld._examples import CORE_DTYPES, example_of, hint_of, sizes_of
 from spotweld._fragment import Source
 from spotweld._options import Options
 from spotweld._probe import is_library_op, saves_its_result
+from spotweld._runtime import HOST
 from spotweld._stats import count_fallback
 from spotweld._survey import Verdict, name_of
 from spotweld._symbols import Expr
 
-HOST = _core.Host(_host)
-atexit.register(_core.finish_compiling)
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 
 

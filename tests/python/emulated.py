@@ -14,7 +14,7 @@ import torch
 import emulator
 import spotweld
 from spotweld import _core, _devices
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 CPU = _devices.CPU
 _DLPACK_CUDA = 2

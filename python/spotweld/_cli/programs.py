@@ -21,7 +21,7 @@ from spotweld._flow import FlowRecorder
 from spotweld._jit import files
 from spotweld._jit.programs import Function, jit
 from spotweld._options import config, current_options
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 from spotweld.testing import check
 from spotweld.testing._judge import Judge, tolerance_of
 from spotweld.testing._observe import Observation

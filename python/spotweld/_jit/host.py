@@ -13,7 +13,7 @@ from torch.jit._state import _get_script_class
 from spotweld import _core, _devices, _host
 from spotweld._jit import linking
 from spotweld._options import Options
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 from spotweld._stats import count_fallback
 
 Tensor = torch.Tensor

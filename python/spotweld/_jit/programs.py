@@ -13,7 +13,7 @@ from torch.jit._script import RecursiveScriptModule
 from spotweld import _core, _options
 from spotweld._jit import exported, files, host, torchscript
 from spotweld._options import Options, current_options
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 Overrides = Mapping[str, object]
 _current_block = _options._block.get

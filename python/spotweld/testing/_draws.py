@@ -18,7 +18,7 @@ from spotweld._examples import tensors_in
 from spotweld._fragment import Fragment, FragmentBuilder
 from spotweld._options import Options
 from spotweld._probe import operands_of
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 # What a random op returned, and what it left in the operands that it writes to.
 Draw = tuple[Any, list[torch.Tensor]]

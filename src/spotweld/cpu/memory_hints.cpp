@@ -21,7 +21,7 @@ constexpr double kLeastStreamedBytesInTraffic = 4 << 20;
 // The next row must fit in the nearest cache beside this one.
 constexpr double kLongestRowBytes = 16384;
 // A row that is read again comes from the second-level cache anyway, and the next may wait there.
-constexpr double kLongestRevisitedRowBytes = 131072;
+constexpr double kLongestRevisitedRowBytes = 262144;
 
 class Hints {
  public:

@@ -17,7 +17,7 @@ import spotweld
 from agreement import counting
 from scripting import jit
 from spotweld import _core, _devices
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 pytestmark = pytest.mark.own_target
 

@@ -11,11 +11,12 @@ from torch.utils._pytree import tree_map_only
 
 import samples
 import spotweld
-from spotweld import _devices, _probe, _region
+from spotweld import _devices, _probe
 from spotweld._backend import compile_graph
 from spotweld._examples import tensors_in
 from spotweld._fragment import Fragment
 from spotweld._options import Options
+from spotweld._runtime import HOST
 from spotweld._survey import name_of
 
 pytestmark = [
@@ -110,14 +111,14 @@ def test_a_factory_for_the_current_device_falls_back_when_that_changes():
         operands = {"device": torch.device("cuda")}
         fragment = _probe.probe_call(mode, torch.ops.aten.ones.default, [[3]], operands, [])
     region = spotweld._core.Region(
-        _region.HOST, fragment.program, Options().for_core(), [], lambda reason: reason
+        HOST, fragment.program, Options().for_core(), [], lambda reason: reason
     )
     try:
         with mock.patch.object(_devices, "current_device", lambda: 1):
-            _region.HOST.reload_devices(_devices)
+            HOST.reload_devices(_devices)
             assert "the current device has changed" in region.run()
     finally:
-        _region.HOST.reload_devices(_devices)
+        HOST.reload_devices(_devices)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from spotweld._examples import CORE_DTYPES, tensors_in
 from spotweld._fragment import _MEMORY_FORMATS
 from spotweld._options import Options
 from spotweld._probe import operands_of
-from spotweld._region import HOST
+from spotweld._runtime import HOST
 
 
 class Declined(Exception):
