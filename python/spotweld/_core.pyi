@@ -41,7 +41,7 @@ class Conventions:
     def __init__(
         self,
         wide_statistics: bool = False,
-        wide_dropout: bool = False,
+        wide_numbers: bool = False,
         contiguous_rearrangements: bool = False,
         contiguous_group_norm: bool = False,
     ) -> None: ...

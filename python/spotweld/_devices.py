@@ -93,7 +93,7 @@ def _cuda_conventions(device: torch.device) -> _core.Conventions:
         contiguous_group_norm = torch.group_norm(x, 2).is_contiguous()
     return _core.Conventions(
         wide_statistics=True,
-        wide_dropout=True,
+        wide_numbers=True,
         contiguous_rearrangements=True,
         contiguous_group_norm=contiguous_group_norm,
     )

@@ -120,7 +120,7 @@ void bind_programs(nb::module_& module) {
   nb::class_<Ref>(module, "Ref").def_ro("id", &Ref::id);
   nb::class_<Conventions>(module, "Conventions")
       .def(nb::init<bool, bool, bool, bool>(), "wide_statistics"_a = false,
-           "wide_dropout"_a = false, "contiguous_rearrangements"_a = false,
+           "wide_numbers"_a = false, "contiguous_rearrangements"_a = false,
            "contiguous_group_norm"_a = false);
   nb::class_<Residence>(module, "Residence")
       .def(nb::init<DeviceId, bool, Conventions>())

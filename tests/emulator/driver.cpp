@@ -391,10 +391,6 @@ void emulator_lend(const void* data, int64_t bytes, int device) {
   locked([&] { state.memory.lend({begin, begin + bytes, device, state.launches}); });
 }
 
-void emulator_forget(const void* data) {
-  locked([&] { state.memory.forget(reinterpret_cast<uintptr_t>(data)); });
-}
-
 void emulator_forget_lent() {
   locked([] { state.memory.forget_lent(); });
 }

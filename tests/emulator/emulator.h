@@ -13,7 +13,6 @@ extern "C" {
 /// Makes host memory count as a device's. It replaces what it overlaps, unless that was lent since
 /// the last launch too.
 void emulator_lend(const void* data, int64_t bytes, int device);
-void emulator_forget(const void* data);
 void emulator_forget_lent();
 
 /// Of a grid's blocks, and of a block's threads. Varying, the default, takes the others in turn.

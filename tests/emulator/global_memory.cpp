@@ -54,11 +54,6 @@ void GlobalMemory::insert(Range range) {
   ranges_.emplace(range.end, range);
 }
 
-void GlobalMemory::forget(uintptr_t address) {
-  const Range* range = find(address);
-  if (range != nullptr && range->lent_at >= 0) ranges_.erase(uintptr_t{range->end});
-}
-
 void GlobalMemory::forget_lent() {
   std::erase_if(ranges_, [](const auto& entry) { return entry.second.lent_at >= 0; });
 }

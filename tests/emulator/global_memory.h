@@ -30,7 +30,6 @@ class GlobalMemory {
   int64_t allocations() const { return allocations_; }
 
   void lend(Range range);
-  void forget(uintptr_t address);
   void forget_lent();
 
   /// The range that holds this byte, or null.

@@ -27,7 +27,6 @@ def library():
     loaded = ctypes.CDLL(PATH)
     for name, result, *parameters in [
         ("lend", None, c_void_p, c_int64, c_int),
-        ("forget", None, c_void_p),
         ("forget_lent", None),
         ("set_order", None, c_int, c_uint64),
         ("hold", c_char_p, c_bool),
@@ -52,10 +51,6 @@ def _check(fault):
 
 def lend(address, size, device=0):
     library().emulator_lend(address, size, device)
-
-
-def forget(address):
-    library().emulator_forget(address)
 
 
 def forget_lent():

@@ -36,8 +36,9 @@ struct Call {
 struct Conventions {
   /// Layer and batch norm return float32 statistics for 16-bit inputs, even in evaluation mode.
   bool wide_statistics = false;
-  /// Dropout's factor is not rounded to a 16-bit input's dtype.
-  bool wide_dropout = false;
+  /// Numbers, and dropout's factor, are not rounded to a 16-bit input's dtype. Dividing by a number
+  /// multiplies by its reciprocal.
+  bool wide_numbers = false;
   /// Edge padding and shuffles give contiguous results for channels-last inputs.
   bool contiguous_rearrangements = false;
   /// So does group norm.

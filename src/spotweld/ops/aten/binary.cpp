@@ -15,10 +15,8 @@ Decomposition logical(Fn fn) {
   return binary(Takes::All, [fn](Value a, Value b) { return call(fn, truth(a), truth(b)); });
 }
 
-/// CUDA's kernels take numbers as arguments in the dtype that computes, as they do dropout's
-/// factor.
 bool has_wide_numbers(const OpCall& op, const Elementwise& x) {
-  return op.conventions().wide_dropout && is_float(x.dtype());
+  return op.conventions().wide_numbers && is_float(x.dtype());
 }
 
 /// An operand of a sum or a product.

@@ -42,7 +42,7 @@ Tensor dropout(const OpCall& op, const Variant& variant) {
   const Layout mask = mask_layout(x, variant.whole_channels);
   const Value keep = Sampler(op.draw_seed(), mask.sizes).bernoulli(1 - p);
   // Eager keeps these numbers in tensors of the input's dtype, unless it has a kernel of its own.
-  const bool is_wide = op.conventions().wide_dropout && variant.name == "dropout" &&
+  const bool is_wide = op.conventions().wide_numbers && variant.name == "dropout" &&
                        op.name() != in_place_name(variant.name);
   const auto choose = [&](double if_kept, double if_dropped) {
     const auto number = [&](double value) {
