@@ -240,9 +240,11 @@ void add_pooling(Table& table) {
     table.add({name("adaptive_max")}, [rank](const OpCall& op) {
       return with_positions(Pooling(op, rank).by_output_size());
     });
-    table.add({name("adaptive_avg"), name("_adaptive_avg")}, [rank](const OpCall& op) {
+    const auto adaptive_average = [rank](const OpCall& op) {
       return Pooling(op, rank).by_output_size().averages(false);
-    });
+    };
+    table.add({name("adaptive_avg")}, adaptive_average);
+    if (rank > 1) table.add({name("_adaptive_avg")}, adaptive_average);
   }
 }
 
