@@ -22,6 +22,7 @@ from spotweld._explain import Kernel, copy_tensors
 from spotweld._flow import dtype_name, type_of
 from spotweld._options import Options, config
 
+_GUARD = "Guard failed: "
 _MOST_SHOWN_ELEMENTS = 16
 _INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 
@@ -63,14 +64,21 @@ def perform(request: argparse.Namespace, progress: Progress) -> Report:
         except (RunError, BrokenPipeError, _core.InternalError):
             raise
         except Exception as error:
-            lines = [f"{request.program} failed: {describe(error)}", *_input_lines(inputs)]
-            raise RunError("\n".join(lines)) from error
+            raise _failure(request.program, error, inputs) from error
     described = [{"name": k, **_kind_of(x.value), "source": x.source} for k, x in inputs.items()]
     return Report(
         "\n".join([*_input_lines(inputs), report.text]),
         {"program": request.program, "inputs": described, **report.data},
         report.passed,
     )
+
+
+def _failure(program: str, error: Exception, inputs: dict[str, Input]) -> Exception:
+    # An exported program begins by checking the bounds of its sizes, and the ties between them.
+    if isinstance(error, AssertionError) and str(error).startswith(_GUARD):
+        cause = f"the inputs do not fit {program}, which needs {str(error).removeprefix(_GUARD)}"
+        return UsageError("\n".join([cause, *_input_lines(inputs)]))
+    return RunError("\n".join([f"{program} failed: {describe(error)}", *_input_lines(inputs)]))
 
 
 def _require_destinations(request: argparse.Namespace) -> None:

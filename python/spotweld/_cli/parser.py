@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,11 @@ class _CommandParser(argparse.ArgumentParser):
     """Takes options anywhere among the inputs."""
 
     _is_parsing = False
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Until Python 3.14, argparse takes -1e-3 for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._is_parsing:  # Until Python 3.12.7, the intermixed parser comes back here.

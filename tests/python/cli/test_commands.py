@@ -179,6 +179,16 @@ def test_a_program_that_raises_exits_with_1_and_lists_its_inputs(spotweld_comman
     assert outcome.data["error"] in outcome.err
 
 
+@pytest.mark.parametrize("command", ["explain", "run", "check", "bench"])
+def test_sizes_beyond_an_exported_programs_bounds_exit_with_2(spotweld_command, command):
+    error = spotweld_command(f"{command} block.pt2 101x6 6", 2).err
+    assert "do not fit block.pt2" in error and "<= 100" in error and "f32[101, 6]" in error
+
+
+def test_a_negative_number_with_an_exponent_is_an_input(spotweld_command):
+    assert spotweld_command("run block.pt 4x6 6 -1e-3 --json").data["inputs"][2]["value"] == -0.001
+
+
 def test_options_target_code_and_gradients(spotweld_command):
     assert spotweld_command("explain block.pt2 --option enabled=false --json").data["kernels"] == []
     plain = spotweld_command("explain block.pt2 --json").data
