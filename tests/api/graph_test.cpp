@@ -1,5 +1,7 @@
 // Building graphs: the ops, the mistakes, and text.
 #include <array>
+#include <map>
+#include <sstream>
 
 #include "arrays.h"
 
@@ -99,7 +101,21 @@ TEST(Ops, PromoteDtypesAsPyTorchDoes) {
   EXPECT_THAT(flags, ElementsAre(false, true));
 }
 
-/// No front end has checked these against a schema, as PyTorch does for the others.
+/// As the refusal of too many operands lists them.
+Names parameter_types_of(const std::string& op) {
+  std::string message;
+  try {
+    Graph().call(op, std::vector<Operand>(99, none));
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  EXPECT_THAT(message, testing::EndsWith("but got 99")) << op;
+  Names types;
+  std::istringstream words(message.substr(op.size() + 1, message.find(')') - op.size() - 1));
+  for (std::string type, name; words >> type >> name;) types.push_back(type);
+  return types;
+}
+
 TEST(Ops, EachTakesAnyOperandsOrSaysWhyNot) {
   std::mt19937 random(1);
   int accepted = 0;
@@ -110,35 +126,29 @@ TEST(Ops, EachTakesAnyOperandsOrSaysWhyNot) {
     const Value matrix = graph.input(kF32, {2, 2});
     const Value image = graph.input(kF32, {2, 2, 2, 2});
     const Value index = graph.input(DType::I64, {2});
-    const std::vector<Operand> tensors{matrix,
-                                       image,
-                                       index,
-                                       graph.input(kF32, {2}),
-                                       graph.input(kF32, {}),
-                                       graph.input(DType::Bool, {0, 2})};
-    const std::vector<Operand> others{none,
-                                      none,
-                                      0,
-                                      1,
-                                      2,
-                                      -1,
-                                      7,
-                                      0.5,
-                                      true,
-                                      "none",
-                                      kF64,
-                                      MemoryFormat::ChannelsLast,
-                                      Dims{},
-                                      Dims{1},
-                                      Dims{2, 2},
-                                      Dims{0, -1, 3},
-                                      Values{matrix, image},
-                                      Values{index}};
+    const Value empty = graph.input(DType::Bool, {0, 2});
+    const std::map<std::string, std::vector<Operand>> by_type{
+        {"Tensor", {matrix, image, index, graph.input(kF32, {2}), graph.input(kF32, {}), empty, 2}},
+        {"Tensor[", {Values{matrix, image}, Values{index}, Values{matrix}, Values{}}},
+        {"int", {0, 1, 2, -1, 7}},
+        {"int[", {1, Dims{}, Dims{1}, Dims{2, 2}, Dims{0, -1, 3}}},
+        {"Scalar", {0, 2, -1, 0.5, true}},
+        {"Scalar[", {Dims{1}, std::vector{0.5, 2.0}}},
+        {"float", {0, -1, 0.5}},
+        {"float[", {Dims{}, std::vector{0.5, 2.0}}},
+        {"bool", {false, true}},
+        {"str", {"none", "sum"}},
+        {"ScalarType", {kF64, DType::I8}},
+        {"MemoryFormat", {MemoryFormat::ChannelsLast, MemoryFormat::Preserve}}};
+    const Names types = parameter_types_of(op);
     for (int trial = 0; trial < 40; ++trial) {
       std::vector<Operand> operands;
-      for (size_t left = random() % 10; left > 0; --left) {
-        const auto& choices = random() % (2 + 2 * operands.size()) < 2 ? tensors : others;
-        operands.push_back((random() % 8 == 0 ? others : choices)[random() % choices.size()]);
+      for (const std::string& type : types) {
+        const bool is_list = type.find('[') != std::string::npos;
+        auto kind = by_type.find(type.substr(0, type.find_first_of("[?")) + (is_list ? "[" : ""));
+        if (random() % 20 == 0) kind = std::next(by_type.begin(), random() % by_type.size());
+        const bool is_none = kind == by_type.end() || (type.ends_with('?') && random() % 2 == 0);
+        operands.push_back(is_none ? none : kind->second[random() % kind->second.size()]);
       }
       try {
         graph.call(op, operands);
@@ -149,6 +159,25 @@ TEST(Ops, EachTakesAnyOperandsOrSaysWhyNot) {
     }
   }
   EXPECT_GT(accepted, 2000);
+}
+
+TEST(Ops, RefuseOperandsThatAreNotTheSchemas) {
+  Graph graph;
+  const Value x = graph.input(kF64, {2});
+  EXPECT_REFUSES(
+      "var.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) needs exactly 4 "
+      "operands, but got 2",
+      call("var.dim", {x, 0}));
+  EXPECT_REFUSES("operand 2 is not of the type bool", call("var.dim", {x, 0, none, false}));
+  EXPECT_REFUSES("operand 1 is not of the type int[1]?", call("var.dim", {x, 0.5, true, false}));
+  EXPECT_REFUSES("needs exactly 2 operands, but got 4", call("sum", {x, 0, true, none}));
+  EXPECT_REFUSES("operand 1 is not of the type Scalar?", call("clamp", {x, x, none}));
+  EXPECT_REFUSES("needs exactly 5 operands, but got 2", graph.call("zeros", {2, kF64}));
+
+  graph.output(call("var.dim", {x, 0, true, false}));
+  Array pair({2});
+  pair.values = {1, 3};
+  expect_near(run(compile(graph), {pair})[0], Array({}, 2));
 }
 
 TEST(Graph, ReportsAMistakeAtOnceAndStaysUsable) {
@@ -162,7 +191,7 @@ TEST(Graph, ReportsAMistakeAtOnceAndStaysUsable) {
   EXPECT_REFUSES("negative size", graph.input(kF64, {-1}));
   EXPECT_REFUSES("more than 2^48", graph.input(kF64, {1 << 30, 1 << 30, 1 << 30}));
   EXPECT_REFUSES("77 is not a dtype", cast(x, static_cast<DType>(77)));
-  EXPECT_REFUSES("add: needs all the operands of its schema", call("add.Tensor", {x, x}));
+  EXPECT_REFUSES("needs exactly 3 operands, but got 2", call("add.Tensor", {x, x}));
   EXPECT_REFUSES("gives 2 tensors", call("max.dim", {x, 0, false}));
   EXPECT_REFUSES("no operand is a Value", spotweld::maximum(1, 2));
   EXPECT_TRUE(refuses("dimension 2 is out of range", [&] { sum(x, {2}); }, Error::Kind::Index));

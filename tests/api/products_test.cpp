@@ -262,6 +262,16 @@ TEST(Grad, TakesIntermediatesAndGivesZerosWhereNothingFlows) {
   expect_near(y[3], Array({2}, 0));
 }
 
+TEST(Grad, IsByWhatATensorHoldsNow) {
+  const Arrays inputs{Array({2}, 3)};
+  const Graph graph = graph_of(inputs, [](const Values& x) {
+    const Value squares = x[0] * x[0];
+    assign(x[0], x[0] + 1);
+    return grad(sum(squares + 5 * x[0]), x);
+  });
+  expect_near(run(compile(graph), inputs)[0], Array({2}, 5));
+}
+
 TEST(Grad, RefusesWhatHasNoGradient) {
   Graph graph;
   const Value x = graph.input(kF32, {2, 3});

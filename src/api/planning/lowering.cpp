@@ -6,6 +6,7 @@
 
 #include "api/conversions.h"
 #include "api/planning/own_ops.h"
+#include "api/planning/schemas.h"
 #include "spotweld/ir/printer.h"
 #include "spotweld/ops/edges.h"
 #include "spotweld/ops/outliner.h"
@@ -76,10 +77,9 @@ void Lowering::add_input(DType dtype, const Layout& layout) {
   reads_.push_back(read);
 }
 
-/// Other front ends check calls against their schemas, so the ops take a misfit for a bug of ours.
-/// Here it is the caller's mistake.
 int Lowering::add_call(const Call& call) {
   const ops::Op& entry = entry_for(call);
+  require_schema(call);
   const ops::OpCall op(frame_, call);
   try {
     graph_.begin_origin(op.name());
@@ -97,8 +97,6 @@ int Lowering::add_call(const Call& call) {
     for (const ops::Tensor& result : results.tensors) ops::push(frame_, result);
     return static_cast<int>(results.tensors.size());
   } catch (const Error& error) {
-    if (std::string_view(error.what()).ends_with("all of its schema's operands"))
-      throw op.locate({ErrorKind::Value, "needs all the operands of its schema"});
     throw op.locate(error);
   } catch (const std::logic_error&) {
     throw op.locate({ErrorKind::Value, "the operands do not suit its schema"});

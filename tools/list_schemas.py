@@ -1,0 +1,63 @@
+"""Writes the parameters of each op, as PyTorch declares them, for the C++ library to check calls.
+
+Run it after adding an op to the table and building the extension.
+"""
+
+import re
+from pathlib import Path
+
+import torch
+
+from spotweld import _core
+
+HEADER = Path(__file__).resolve().parents[1] / "src/api/planning/schema_table.h"
+# The C++ library has these beside the table's.
+LIBRARY_OPS = "conv2d", "detach_copy", "linear", "matmul"
+NOT_IN_ATEN = {
+    "grad": "Tensor y, Tensor[] xs, Tensor? cotangent",
+    "prims::fma": "Tensor a, Tensor b, Tensor c",
+}
+TEMPLATE = """\
+// Written by tools/list_schemas.py, from PyTorch's schemas.
+#pragma once
+#include <string_view>
+
+namespace spotweld::api {{
+
+struct SchemaRow {{
+  std::string_view parameters;  ///< With ", " between them, and nowhere else.
+  std::string_view ops;         ///< With spaces between them.
+}};
+
+// clang-format off
+inline constexpr SchemaRow kSchemaRows[] = {{
+{rows}}};
+// clang-format on
+
+}}  // namespace spotweld::api
+"""
+
+
+def parameters_of(schema: str) -> str:
+    text = schema.partition("(")[2].rpartition(") -> ")[0]
+    text = re.sub(r"\([^)]*\)|\*, ", "", text)  # Aliasing, and the start of keyword arguments.
+    text = re.sub(r"\[[^]]*\]", lambda match: match[0].replace(" ", ""), text)
+    return text.replace("SymInt", "int").replace('"', "'")
+
+
+def header() -> str:
+    parameters = dict(NOT_IN_ATEN)
+    for schema in torch._C._jit_get_all_schemas():
+        namespace, _, name = schema.name.partition("::")
+        op = f"{name}.{schema.overload_name}".rstrip(".")
+        if namespace == "aten" and (op in LIBRARY_OPS or _core.is_known_op(op)):
+            parameters[op] = parameters_of(str(schema))
+    sharing: dict[str, list[str]] = {}
+    for op, text in sorted(parameters.items()):
+        sharing.setdefault(text, []).append(op)
+    rows = (f'    {{"{text}", "{" ".join(ops)}"}},\n' for text, ops in sharing.items())
+    return TEMPLATE.format(rows="".join(rows))
+
+
+if __name__ == "__main__":
+    HEADER.write_text(header(), "utf-8")
