@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import manual
-import spotweld
+import spotweld._options
 import targets
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
