@@ -4,9 +4,9 @@ from unittest import mock
 import pytest
 import torch
 
-pytest.register_assert_rewrite("agreement", "cases", "gradients", "scripting", "targets")
+pytest.register_assert_rewrite("harness")
 
-import targets  # noqa: E402
+from harness import targets  # noqa: E402
 
 
 def pytest_addoption(parser):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import counting
+from harness.agreement import counting
 from spotweld._explain import Explainer
 from spotweld._probe import is_library_op
 from spotweld.testing._compare import references_for

@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import spotweld
-from agreement import counting
-from gradients import assert_gradients_match, compiled, leaf
+from harness.agreement import counting
+from harness.gradients import assert_gradients_match, compiled, leaf
 
 
 def chain(x):

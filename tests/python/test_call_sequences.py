@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import spotweld
-from agreement import assert_same_call, counting
-from scripting import script
+from harness.agreement import assert_same_call, counting
+from harness.scripting import script
 
 
 def compiled_by(front_end, program):

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_matches_eager
-from older_torch import skip_if_older
+from harness.agreement import assert_matches_eager
+from harness.older_torch import skip_if_older
 
 
 def operands():

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import spotweld
-from scripting import save, script, trace
+from harness.scripting import save, script, trace
 from spotweld._fragment import FragmentBuilder
 from spotweld.testing import check
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import spotweld
-from agreement import assert_matches_eager, assert_same_values, counting
+from harness.agreement import assert_matches_eager, assert_same_values, counting
 
 
 def between_neighbours(x, weight):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import spotweld
-from agreement import counting
+from harness.agreement import counting
 
 # The float64 pow calls the C library, which each process has at another address.
 PROGRAM = """

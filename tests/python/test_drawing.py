@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import spotweld
-from scripting import script
+from harness.scripting import script
 
 
 def texts_of(program, *args):

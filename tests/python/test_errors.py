@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn, tensor
 
-from agreement import assert_same_call, counting
+from harness.agreement import assert_same_call, counting
 
 
 @pytest.mark.parametrize(

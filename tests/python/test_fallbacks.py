@@ -9,7 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import spotweld
-from agreement import assert_matches_eager, counting
+from harness.agreement import assert_matches_eager, counting
 
 
 def chain(x):

@@ -1,7 +1,7 @@
 import runpy
 from pathlib import Path
 
-from agreement import counting
+from harness.agreement import counting
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fine_tune.py"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from agreement import counting
-from older_torch import skip_if_older
+from harness.agreement import counting
+from harness.older_torch import skip_if_older
 from spotweld._explain import Explainer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gradient_penalty.py"

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import counting
-from gradients import assert_gradients_match, compiled, leaf
+from harness.agreement import counting
+from harness.gradients import assert_gradients_match, compiled, leaf
 
 
 def test_a_chain_to_fourth_order():

@@ -7,7 +7,7 @@ import torch
 from torch import randn
 
 import spotweld
-from agreement import counting
+from harness.agreement import counting
 
 
 def chain(x):

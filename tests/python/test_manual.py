@@ -9,9 +9,8 @@ from unittest import mock
 import pytest
 import torch
 
-import manual
 import spotweld._options
-import targets
+from harness import manual, targets
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from agreement import assert_matches_eager, counting
+from harness.agreement import assert_matches_eager, counting
 
 
 def peak_bytes(program, *args):

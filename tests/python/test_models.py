@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from agreement import assert_matches_eager
+from harness.agreement import assert_matches_eager
 from spotweld._explain import Explainer
 
 TEXT = {

@@ -7,8 +7,8 @@ import torch
 from torch import optim
 
 import spotweld
-from agreement import assert_matches_eager, counting
-from older_torch import skip_if_older
+from harness.agreement import assert_matches_eager, counting
+from harness.older_torch import skip_if_older
 from spotweld._explain import Explainer
 
 SHAPES = [(33, 17), (17,), (5, 4, 3, 3), (40,)]

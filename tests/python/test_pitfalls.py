@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import spotweld
-from agreement import assert_same_values
-from pitfalls import CASES
+from harness.agreement import assert_same_values
+from harness.pitfalls import CASES
 from spotweld._explain import Explainer
 
 

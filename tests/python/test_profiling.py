@@ -13,7 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import spotweld
-from scripting import script
+from harness.scripting import script
 
 
 def bias_gelu_softmax(x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:

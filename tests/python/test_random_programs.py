@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from agreement import counting
+from harness.agreement import counting
 from sweeps import fuzz
 from sweeps.programs import aten, generate
 

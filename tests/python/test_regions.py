@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import randn
 
 import spotweld
-from agreement import assert_matches_eager, assert_same_call, counting
+from harness.agreement import assert_matches_eager, assert_same_call, counting
 
 
 def test_work_on_both_sides_of_a_foreign_op_shares_a_kernel():

@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from older_torch import skip_if_older
+from harness.older_torch import skip_if_older
 
 TOOL = runpy.run_path(Path(__file__).parents[2] / "tools/list_schemas.py")
 

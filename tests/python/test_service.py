@@ -12,8 +12,8 @@ import torch
 from torch import randn
 
 import spotweld
-from agreement import counting
-from scripting import jit, trace
+from harness.agreement import counting
+from harness.scripting import jit, trace
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

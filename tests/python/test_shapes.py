@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from agreement import assert_matches_eager, assert_same_call, counting
+from harness.agreement import assert_matches_eager, assert_same_call, counting
 from spotweld._explain import Explainer
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from agreement import counting
+from harness.agreement import counting
 
 
 @pytest.fixture(autouse=True)

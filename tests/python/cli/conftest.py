@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from scripting import save, script
+from harness.scripting import save, script
 from spotweld._cli import main
 
 EXP_SUM = """\

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 
 import spotweld
-from agreement import counting
-from scripting import save, script
+from harness.agreement import counting
+from harness.scripting import save, script
 from spotweld._cli import programs, progress
 
 PROGRAMS = ["block.pt2 5x6 6", "block.pt 5x6 6", "sum.txt", "halve.ir 4x3 2.5"]

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from scripting import save, script
+from harness.scripting import save, script
 
 ARRAY = np.arange(24).reshape(2, 3, 4) - 5
 

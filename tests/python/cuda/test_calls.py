@@ -11,11 +11,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import emulated
-import emulator
 import spotweld
-from agreement import counting
-from scripting import jit
+from harness import emulated, emulator
+from harness.agreement import counting
+from harness.scripting import jit
 from spotweld import _core, _devices
 from spotweld._runtime import HOST
 

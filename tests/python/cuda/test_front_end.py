@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
-import samples
 import spotweld
+from harness import samples
 from spotweld import _devices, _probe
 from spotweld._backend import compile_graph
 from spotweld._examples import tensors_in

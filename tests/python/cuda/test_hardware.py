@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import spotweld
-from agreement import counting
-from scripting import jit
+from harness.agreement import counting
+from harness.scripting import jit
 
 pytestmark = [
     pytest.mark.own_target,

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import spotweld
-from scripting import jit
+from harness.scripting import jit
 
 ROOT = Path(__file__).parents[3]
 pytestmark = [

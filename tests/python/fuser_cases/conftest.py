@@ -1,6 +1,6 @@
 import pytest
 
-from cases import Target
+from harness.cases import Target
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from agreement import counting
-from cases import bf16, f16, f32, f64, new_kernels, tol
-from scripting import jit, ops_of
+from harness.agreement import counting
+from harness.cases import bf16, f16, f32, f64, new_kernels, tol
+from harness.scripting import jit, ops_of
 
 
 @pytest.mark.also_emulated

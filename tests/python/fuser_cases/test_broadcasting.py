@@ -5,8 +5,8 @@ import itertools
 import pytest
 import torch
 
-from cases import IMAGES, assert_never_stored, order_pairs, tol
-from scripting import jit
+from harness.cases import IMAGES, assert_never_stored, order_pairs, tol
+from harness.scripting import jit
 
 
 def add_twice(x, y, s: float):

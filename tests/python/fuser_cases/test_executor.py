@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 import spotweld
-from agreement import counting
-from cases import IMAGES, new_kernels
-from scripting import jit, ops_of
+from harness.agreement import counting
+from harness.cases import IMAGES, new_kernels
+from harness.scripting import jit, ops_of
 
 
 @pytest.mark.also_emulated

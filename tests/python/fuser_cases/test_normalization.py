@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import spotweld
-from agreement import assert_interpreter_agrees, counting
-from cases import bf16, f16, f32, f64, tol
-from scripting import jit, script
+from harness.agreement import assert_interpreter_agrees, counting
+from harness.cases import bf16, f16, f32, f64, tol
+from harness.scripting import jit, script
 
 
 def softmax_of_sum(x, y, axis: int, log: bool):

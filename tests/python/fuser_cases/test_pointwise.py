@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import spotweld
-from agreement import assert_same_call, counting
-from cases import IMAGES, bf16, f16, f32, f64, i8, i16, i32, i64, new_kernels, tol, u8
-from scripting import jit, ops_of, trace
+from harness.agreement import assert_same_call, counting
+from harness.cases import IMAGES, bf16, f16, f32, f64, i8, i16, i32, i64, new_kernels, tol, u8
+from harness.scripting import jit, ops_of, trace
 
 
 def test_const(target):

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import counting
-from scripting import jit
+from harness.agreement import counting
+from harness.scripting import jit
 
 
 def dropout_plus_one(x, p: float, train: bool):

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import spotweld
-from agreement import counting
-from cases import assert_never_stored, bf16, f16, f32, f64, new_kernels, tol
-from scripting import jit, ops_of, script, trace
+from harness.agreement import counting
+from harness.cases import assert_never_stored, bf16, f16, f32, f64, new_kernels, tol
+from harness.scripting import jit, ops_of, script, trace
 
 REDUCED = {
     (7, 8, 12): (7, 8, 12),

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from scripting import jit, ops_of
+from harness.scripting import jit, ops_of
 
 
 def random_reshape(rng):

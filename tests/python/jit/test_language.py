@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn, randn
 
 import spotweld
-from agreement import assert_same_call, counting
-from scripting import assert_runs, assert_scripts, jit, ops_of, script, trace
+from harness.agreement import assert_same_call, counting
+from harness.scripting import assert_runs, assert_scripts, jit, ops_of, script, trace
 
 
 def test_a_branch_on_a_flag_does_not_split_a_kernel():

@@ -5,7 +5,7 @@ import torchvision
 from torch import nn, randn
 
 import spotweld
-from scripting import assert_runs, gradients_of, script
+from harness.scripting import assert_runs, gradients_of, script
 
 
 def test_resnet18():

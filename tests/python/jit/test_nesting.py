@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn, randn
 
 import spotweld
-from scripting import assert_scripts, jit, script
+from harness.scripting import assert_scripts, jit, script
 
 TOO_DEEP = "holds itself, or is nested over 256 deep"
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn, randn
 from torch.utils.flop_counter import FlopCounterMode
 
 import spotweld
-from agreement import assert_same_call, counting
-from scripting import assert_runs, freeze, gradients_of, jit, ops_of, save, script, trace
+from harness.agreement import assert_same_call, counting
+from harness.scripting import assert_runs, freeze, gradients_of, jit, ops_of, save, script, trace
 
 
 def affine(x, scale: float = 2.0, bias: Optional[Tensor] = None, dims: List[int] = (0,)):

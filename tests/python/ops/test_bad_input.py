@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_same_call, counting
+from harness.agreement import assert_same_call, counting
 
 # Without it a GPU raises at the next call.
 OPTIONS = {"single_ops": True, "strict": True, "synchronize": True}

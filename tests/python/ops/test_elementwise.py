@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_matches_eager
-from older_torch import IS_OLDER
+from harness.agreement import assert_matches_eager
+from harness.older_torch import IS_OLDER
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 INTEGERS = [torch.uint8, torch.int8, torch.int32, torch.int64]

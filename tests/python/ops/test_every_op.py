@@ -5,9 +5,9 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spotweld
-from agreement import counting
-from gradients import derivatives
-from samples import cases, copies, table_entries, tracked, writable
+from harness.agreement import counting
+from harness.gradients import derivatives
+from harness.samples import cases, copies, table_entries, tracked, writable
 from spotweld._backend import compile_graph
 from spotweld._options import current_options
 

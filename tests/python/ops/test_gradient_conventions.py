@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 import spotweld
-from agreement import counting
-from older_torch import unless_older
+from harness.agreement import counting
+from harness.older_torch import unless_older
 from spotweld._explain import Explainer
 
 INF, NAN = math.inf, math.nan

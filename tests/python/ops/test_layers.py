@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_matches_eager
+from harness.agreement import assert_matches_eager
 from sweeps.direct import Declined, call_directly
 
 FORMATS = [torch.contiguous_format, torch.channels_last]

@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import counting
-from gradients import assert_gradients_match, compiled, leaf
-from older_torch import skip_if_older
+from harness.agreement import counting
+from harness.gradients import assert_gradients_match, compiled, leaf
+from harness.older_torch import skip_if_older
 
 MODES = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")

@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_matches_eager
-from samples import cases
+from harness.agreement import assert_matches_eager
+from harness.samples import cases
 from spotweld._explain import copy_tensors
 from sweeps.direct import Declined, call_directly
 

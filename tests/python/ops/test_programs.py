@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from agreement import assert_matches_eager
+from harness.agreement import assert_matches_eager
 
 
 def shared_operand(x, y, z):

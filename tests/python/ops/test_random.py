@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import spotweld
-import targets
-from agreement import assert_matches_eager, counting
+from harness import targets
+from harness.agreement import assert_matches_eager, counting
 from spotweld._explain import Explainer
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]

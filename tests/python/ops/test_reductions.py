@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from agreement import assert_matches_eager
+from harness.agreement import assert_matches_eager
 
 
 @pytest.mark.parametrize(("dim", "keepdim"), [(0, True), (-1, False), ((0, 2), False)])

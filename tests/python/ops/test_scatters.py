@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from agreement import assert_matches_eager
+from harness.agreement import assert_matches_eager
 
 
 def every_scatter(x, index, source):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import spotweld
-from sparse_reference import assert_is_product, bits, coo, entries, random_coo
+from harness.sparse_reference import assert_is_product, bits, coo, entries, random_coo
 from spotweld import sparse
 
 

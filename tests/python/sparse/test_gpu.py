@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import spotweld
-from sparse_reference import assert_is_product, bits, coo, entries, random_coo, random_dense
+from harness.sparse_reference import assert_is_product, bits, coo, entries, random_coo, random_dense
 from spotweld import _core, sparse
 
 pytestmark = pytest.mark.own_target
@@ -24,7 +24,7 @@ HUGE = (2**31, 2**31)
 def emulated_gpus(request):
     if request.config.getoption("--target") == "cuda":
         pytest.skip("needs the emulator's controls")
-    import emulated
+    from harness import emulated
 
     with emulated.cuda(device=2) as gpus:  # The small one, so that threads take several entries.
         yield gpus
@@ -189,7 +189,7 @@ def test_only_when_the_user_opts_in(device):
 
 
 def test_the_current_stream_and_one_wait(emulated_gpus):
-    import emulator
+    from harness import emulator
 
     a, b = drawn(HUGE, (70, 33), 60)
     emulated_gpus.streams[2] = 0x2000

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad, grad
 from torch.testing import assert_close
 
-from sparse_reference import coo, entries, random_coo, random_dense, spread
+from harness.sparse_reference import coo, entries, random_coo, random_dense, spread
 from spotweld import sparse
 
 F, C = torch.float64, torch.complex128

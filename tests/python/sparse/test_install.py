@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import spotweld
-from scripting import jit, trace
-from sparse_reference import assert_is_product, coo, entries, random_coo
+from harness.scripting import jit, trace
+from harness.sparse_reference import assert_is_product, coo, entries, random_coo
 from spotweld import sparse
 
 SPELLINGS = {

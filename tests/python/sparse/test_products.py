@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spotweld
-from sparse_reference import assert_is_product, bits, coo, entries, random_coo, random_dense
+from harness.sparse_reference import assert_is_product, bits, coo, entries, random_coo, random_dense
 from spotweld import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")

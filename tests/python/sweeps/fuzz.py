@@ -17,9 +17,9 @@ import warnings
 
 import torch
 
-import emulated
-from agreement import assert_same_memory
-from older_torch import IS_OLDER
+from harness import emulated
+from harness.agreement import assert_same_memory
+from harness.older_torch import IS_OLDER
 from spotweld._examples import tensors_in
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct

@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spotweld
-from agreement import counting
+from harness.agreement import counting
 from spotweld import _core
 from spotweld._explain import Explainer, compile_apart
 from spotweld.testing._compare import references_for

@@ -214,7 +214,7 @@ Tensor cumsum(const OpCall& op) {
   // Masked sums suit the positions and masks that models build, but cost ten times a real scan.
   constexpr int64_t kMostElements = 4096;
   if (x.count() > kMostElements) {
-    fail(ErrorKind::Unsupported, "PyTorch scans more than {} elements faster", kMostElements);
+    fail(ErrorKind::Unsupported, "kernels scan at most {} elements", kMostElements);
   }
   // Eager keeps the running total of f32 in f64.
   const Value terms = x.operand(dtype);

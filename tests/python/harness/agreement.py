@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import spotweld
-import targets
+from harness import targets
 from spotweld._explain import Explainer, copy_tensors
 
 

@@ -11,8 +11,8 @@ from unittest import mock
 
 import torch
 
-import emulator
 import spotweld
+from harness import emulator
 from spotweld import _core, _devices
 from spotweld._runtime import HOST
 

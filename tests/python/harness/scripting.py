@@ -6,8 +6,8 @@ import torch
 from torch.jit import _freeze, _script, _serialization, _trace
 
 import spotweld
-import targets
-from agreement import assert_interpreter_agrees, assert_same_call, call_on_copies, counting
+from harness import targets
+from harness.agreement import assert_interpreter_agrees, assert_same_call, call_on_copies, counting
 
 
 def _quietly(function):

@@ -30,7 +30,7 @@ from markdown_it import MarkdownIt
 
 from spotweld import _core
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FOLDERS = "bench/", "docs/", "examples/", "scripts/", "src/", "tests/", "tools/", ".ci/"
 

@@ -7,7 +7,7 @@ import functools
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
-PATH = str(Path(__file__).parents[2] / "build/dev/tests/emulator/libspotweld_emulator.so")
+PATH = str(Path(__file__).parents[3] / "build/dev/tests/emulator/libspotweld_emulator.so")
 SMALL_DEVICE = 2
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spotweld
-from agreement import assert_interpreter_agrees, assert_same_call, counting
-from scripting import assert_runs, jit
+from harness.agreement import assert_interpreter_agrees, assert_same_call, counting
+from harness.scripting import assert_runs, jit
 from spotweld._explain import copy_tensors
 
 f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64

@@ -4,8 +4,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import spotweld
-import targets
-from agreement import assert_interpreter_agrees, assert_same_values, counting
+from harness import targets
+from harness.agreement import assert_interpreter_agrees, assert_same_values, counting
 from spotweld._explain import Explainer, copy_tensors
 
 

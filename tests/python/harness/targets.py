@@ -6,9 +6,8 @@ from unittest import mock
 import pytest
 import torch
 
-import emulated
-import emulator
 import spotweld
+from harness import emulated, emulator
 
 
 class Cpu:

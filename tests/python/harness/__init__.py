@@ -1,0 +1,1 @@
+"""What the tests share: comparisons with eager, sample programs, and the targets they run on."""
