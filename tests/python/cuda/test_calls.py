@@ -293,7 +293,8 @@ def test_a_call_that_reports_an_earlier_failure_draws_no_seed(gpus, fuse):
 
 
 LAST_CALL_FAILS = """
-import torch, emulated, spotweld
+import torch, spotweld
+from harness import emulated
 contexts = [emulated.cuda()]
 contexts.append(contexts[0].__enter__().holding())
 contexts[1].__enter__()
