@@ -4,7 +4,8 @@ from unittest import mock
 import pytest
 import torch
 
-pytest.register_assert_rewrite("harness")
+REWRITTEN = "agreement", "cases", "gradients", "scripting", "targets"
+pytest.register_assert_rewrite(*(f"harness.{name}" for name in REWRITTEN))
 
 from harness import targets  # noqa: E402
 
