@@ -124,6 +124,7 @@ class CpuLaunch final : public Launch {
             schedule_.blocked_sums ? 1 : 0,
             schedule_.aligns_rows ? 1 : 0,
             schedule_.pairs_bfloats ? 1 : 0,
+            schedule_.prefetches_sparsely ? 1 : 0,
             std::ssize(schedule_.order)};
     key_.insert(key_.end(), schedule_.order.begin(), schedule_.order.end());
     append_structure(symbolic_.kernel, key_);

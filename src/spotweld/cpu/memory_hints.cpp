@@ -22,6 +22,8 @@ constexpr double kLeastStreamedBytesInTraffic = 4 << 20;
 constexpr double kLongestRowBytes = 16384;
 // A row that is read again comes from the second-level cache anyway, and the next may wait there.
 constexpr double kLongestRevisitedRowBytes = 262144;
+// With no more work than this for an element, a sum has loads in flight without any help.
+constexpr int kMostLightWork = 16;
 
 class Hints {
  public:
@@ -151,6 +153,16 @@ double least_streamed_bytes(const Kernel& kernel) {
   return traffic >= kLeastStreamedTraffic ? kLeastStreamedBytesInTraffic : kLeastStreamedBytes;
 }
 
+/// Whether it only reads, and so fast that a prefetch for every line would crowd out its loads.
+bool is_light_reduction(const Kernel& kernel, const Schedule& schedule) {
+  const auto has_lanes = [&](const auto& x) { return (x.axes & schedule.vector_axes) != 0; };
+  int work = 0;
+  for (const ExprId id : live_exprs(kernel))
+    work += has_lanes(kernel[id]) ? cost_of(kernel[id]) : 0;
+  return schedule.name == "inner reduction" && work <= kMostLightWork &&
+         std::ranges::none_of(kernel.effects, has_lanes);
+}
+
 }  // namespace
 
 void add_memory_hints(Kernel& kernel, Schedule& schedule) {
@@ -187,6 +199,7 @@ void add_memory_hints(Kernel& kernel, Schedule& schedule) {
     }
     if (!store.streams) prefetch(store);
   }
+  schedule.prefetches_sparsely = !prefetches.empty() && is_light_reduction(kernel, schedule);
   kernel.effects.insert(kernel.effects.end(), prefetches.begin(), prefetches.end());
 }
 

@@ -24,6 +24,8 @@ struct Schedule {
   /// Whether two vectors hold the even and the odd elements of a stretch, which unpacks and packs
   /// bfloats with no shuffle. Tails keep the usual order.
   bool pairs_bfloats = false;
+  /// Whether a step prefetches only its first line, and leaves the others to the processor.
+  bool prefetches_sparsely = false;
   int64_t narrow_row = 0;  ///< Its length, if each lane has a row. See unrolling.h.
   int64_t local_bytes = 0;
 

@@ -190,7 +190,8 @@ void Expressions::prefetch(const Effect& effect) {
     }
     return;
   }
-  const int bytes = step_.copies * schedule_.lanes * byte_size(effect.dtype);
+  const int bytes =
+      schedule_.prefetches_sparsely ? 1 : step_.copies * schedule_.lanes * byte_size(effect.dtype);
   for (int byte = 0; byte < bytes; byte += kCacheLine)
     b_.prefetch(b_.offset(b_.integer(8), first, b_.i64(byte)));
 }
