@@ -1,16 +1,15 @@
-"""Writes the parameters of each op, as PyTorch declares them, for the C++ library to check calls.
+"""Writes the parameters of each op, as PyTorch declares them, for Spotweld to check calls by.
 
 Run it after adding an op to the table and building the extension.
 """
 
-import re
 from pathlib import Path
 
 import torch
 
 from spotweld import _core
 
-HEADER = Path(__file__).resolve().parents[1] / "src/api/planning/schema_table.h"
+HEADER = Path(__file__).resolve().parents[1] / "src/spotweld/ops/schema_table.h"
 # The C++ library has these beside the table's.
 LIBRARY_OPS = "conv2d", "detach_copy", "linear", "matmul"
 NOT_IN_ATEN = {
@@ -22,7 +21,7 @@ TEMPLATE = """\
 #pragma once
 #include <string_view>
 
-namespace spotweld::api {{
+namespace spotweld::ops {{
 
 struct SchemaRow {{
   std::string_view parameters;  ///< With ", " between them, and nowhere else.
@@ -34,15 +33,8 @@ inline constexpr SchemaRow kSchemaRows[] = {{
 {rows}}};
 // clang-format on
 
-}}  // namespace spotweld::api
+}}  // namespace spotweld::ops
 """
-
-
-def parameters_of(schema: str) -> str:
-    text = schema.partition("(")[2].rpartition(") -> ")[0]
-    text = re.sub(r"\([^)]*\)|\*, ", "", text)  # Aliasing, and the start of keyword arguments.
-    text = re.sub(r"\[[^]]*\]", lambda match: match[0].replace(" ", ""), text)
-    return text.replace("SymInt", "int").replace('"', "'")
 
 
 def header() -> str:
@@ -51,7 +43,7 @@ def header() -> str:
         namespace, _, name = schema.name.partition("::")
         op = f"{name}.{schema.overload_name}".rstrip(".")
         if namespace == "aten" and (op in LIBRARY_OPS or _core.is_known_op(op)):
-            parameters[op] = parameters_of(str(schema))
+            parameters[op] = _core.parameters_in(str(schema))
     sharing: dict[str, list[str]] = {}
     for op, text in sorted(parameters.items()):
         sharing.setdefault(text, []).append(op)

@@ -20,7 +20,7 @@ def _set_autocast(state: Autocast) -> None:
 
 
 class Ambience:
-    """Follows the nodes that switch grad mode, autocast and forward-mode differentiation."""
+    """Follows the nodes that switch grad mode, autocast, the default dtype and forward-mode differentiation."""
 
     def __init__(self) -> None:
         self.grad = torch.is_grad_enabled()
@@ -31,12 +31,15 @@ class Ambience:
     def __enter__(self) -> "Ambience":
         # A cached cast would be missing from the second probe that needs it.
         self._saved = current_autocast()
+        self._default_dtype = torch.get_default_dtype()
         self._cache = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         return self
 
     def __exit__(self, *exception: object) -> None:
         _set_autocast(self._saved)
+        if torch.get_default_dtype() != self._default_dtype:
+            torch.set_default_dtype(self._default_dtype)
         torch.set_autocast_cache_enabled(self._cache)
 
     @property
@@ -49,6 +52,8 @@ class Ambience:
         match getattr(node.target, "__name__", None):
             case "_set_grad_enabled":
                 self.grad = args[0]
+            case "set_default_dtype" | "_set_default_dtype":
+                torch.set_default_dtype(*args, **node.kwargs)
             case "_enter_inference_mode":
                 self._inference.append(args[0])
             case "_exit_inference_mode":

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from spotweld._examples import example_of, objection_to, tensors_in
 
@@ -60,7 +61,18 @@ def _is_unfused(node: fx.Node, operands: dict[str, Any]) -> bool:
     is_wide = example_of(node).dtype in (torch.float32, torch.float64)
     size = example_of(operands["query"]).shape[-1]
     has_scale = operands["scale"] is not None or (isinstance(size, int) and size > 0)
-    return is_wide and has_scale and operands["dropout_p"] > 0 and not operands["enable_gqa"]
+    if not is_wide or not has_scale or operands["dropout_p"] <= 0 or operands["enable_gqa"]:
+        return False
+    # PyTorch reports a mask that does not fit, where adding it would widen the scores.
+    return operands["attn_mask"] is None or (not operands["is_causal"] and _mask_fits(operands))
+
+
+def _mask_fits(operands: dict[str, Any]) -> bool:
+    query, key, mask = (example_of(operands[name]) for name in ("query", "key", "attn_mask"))
+    scores = (*query.shape[:-1], key.shape[-2])
+    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
+    fits = (statically_known_true(a == 1) or statically_known_true(a == b) for a, b in pairs)
+    return mask.dim() <= len(scores) and mask.dtype == query.dtype and all(fits)
 
 
 def _spell_out(
@@ -69,8 +81,10 @@ def _spell_out(
     scale = options["scale"]
     if scale is None:
         scale = example_of(query).shape[-1] ** -0.5
+    # In the order in which nothing overflows before the scores do.
+    query = _add(graph, torch.mul, query, scale) if abs(scale) < 1 else query
     scores = _add(graph, torch.matmul, query, _add(graph, torch.transpose, key, -2, -1))
-    scores = _add(graph, torch.mul, scores, scale)
+    scores = scores if abs(scale) < 1 else _add(graph, torch.mul, scores, scale)
     if options["is_causal"]:
         later = _add(graph, torch.triu, _add(graph, torch.full_like, scores, -math.inf), 1)
         scores = _add(graph, torch.add, scores, later)

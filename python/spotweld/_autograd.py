@@ -30,6 +30,8 @@ def adapt_cotangents(backward: Callable[..., Gradients], cotangents: Gradients) 
             "the backward pass of compiled code cannot run under a torch.func transform that its"
             " forward pass did not run under, except for vmap"
         )
+    if any(torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python) for x in given):
+        return _through_subclass(backward, cotangents)
     duals = [forward_ad.unpack_dual(x) if x is not None else (None, None) for x in cotangents]
     gradients = backward(*(_plain(primal) for primal, _ in duals))
     if all(tangent is None for _, tangent in duals):
@@ -69,6 +71,36 @@ def _for_each_in_batch(backward: Callable[..., Gradients], cotangents: Gradients
     finally:
         del _pending.function
     return _split(joined, examples[0])
+
+
+# A wrapper subclass calls an op that it knows nothing of on what it wraps.
+_library.define("backward_of_all(Tensor[] cotangents) -> Tensor[]")
+_library.impl("backward_of_all", lambda given: _pending.function(given), "CompositeExplicitAutograd")
+
+
+def _through_subclass(backward: Callable[..., Gradients], cotangents: Gradients) -> Gradients:
+    if torch.is_grad_enabled():
+        raise _core.UnsupportedError(
+            "the backward pass of compiled code cannot create a graph from a gradient that is of a"
+            " tensor subclass"
+        )
+    examples: list[Gradients] = []
+
+    def function(given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        examples[:] = [backward(*map(_plain, _in_places_of(cotangents, given)))]
+        return [x.clone() for x in examples[0] if x is not None]  # An op's results alias nothing.
+
+    _pending.function = function
+    try:
+        gradients = torch.ops.spotweld.backward_of_all([x for x in cotangents if x is not None])
+    finally:
+        del _pending.function
+    return _in_places_of(examples[0], gradients)
+
+
+def _in_places_of(like: Gradients, tensors: Sequence[torch.Tensor]) -> Gradients:
+    rest = iter(tensors)
+    return tuple(None if x is None else next(rest) for x in like)
 
 
 def _join(tensors: Gradients) -> torch.Tensor:

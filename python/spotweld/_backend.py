@@ -9,8 +9,9 @@ from torch import fx
 
 from spotweld import _core
 from spotweld._attention import open_attention
-from spotweld._examples import example_of
-from spotweld._higher_order import replacements
+from spotweld._checkpoints import Checkpointable
+from spotweld._examples import example_of, tensors_in
+from spotweld._higher_order import Traced, replacements
 from spotweld._layout import keep_channels_last
 from spotweld._options import Options, current_options
 from spotweld._probe import Prober
@@ -53,8 +54,10 @@ def compile_graph(
     """
     if not options.enabled:
         ops = (node for node in module.graph.nodes if node.op.startswith("call"))
-        return module.forward, [Fallback(name_of(op), "fusion is switched off") for op in ops]
+        return Traced(module), [Fallback(name_of(op), "fusion is switched off") for op in ops]
     switches_streams = add_stream_switches(module.graph)
+    examples = (x for node in module.graph.nodes for x in tensors_in(example_of(node)))
+    traced = Traced(module) if any(x.requires_grad for x in examples) else None
     detach_size_queries(module.graph)
     if suits_cpu:
         open_attention(module.graph)
@@ -90,6 +93,8 @@ def compile_graph(
                 if witness:
                     rewriter.follow(node, witness(fallback))
     function = rewriter.finish()
+    if traced and any(verdict.is_tracked for verdict in verdicts.values()):
+        function = Checkpointable(function, traced)
     return switching_streams(function) if switches_streams else function, fallbacks
 
 

@@ -14,12 +14,11 @@ from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree
 
 from spotweld import _core, _devices
 from spotweld._backend import compile_graph
-from spotweld._core import UnsupportedError
 from spotweld._flow import FlowRecorder
 from spotweld._jit.programs import Function, as_jitted, state_of
 from spotweld._options import config, current_options
 from spotweld._region import Region
-from spotweld._survey import Fallback, name_of
+from spotweld._survey import Fallback
 
 # The GPUs that can be explained without being there: an A100 and an H100, by their multiprocessors.
 _DESCRIBED_GPUS = {80: 108, 90: 132}
@@ -94,7 +93,7 @@ class Explainer:
         self.explanation = Explanation()
         self.reports: list[_core.KernelReport] = []  # Forward and backward, in full.
         self.flow: FlowRecorder | None = None  # Is told each step, if it is set.
-        self._plans_backward = plans_backward
+        self.plans_backward = plans_backward
         # Reported, and about to run.
         self._next_kernels: list[_core.KernelReport] | None = None
         self._next_ops: list[Fallback] = []
@@ -150,18 +149,7 @@ class Explainer:
 
     def _reporting(self, region: Region) -> Callable[..., Any]:
         def run(*arguments: object) -> Any:
-            core, preview = region.core, self.preview
-            try:
-                reports = core.report(preview, *arguments)
-            except UnsupportedError as error:
-                for node in region.nodes:
-                    self.fallback(name_of(node), str(error))
-            else:
-                backward = core.report_backward(preview, *arguments) if self._plans_backward else []
-                self.launch(reports, backward)
-            results = core.run(*arguments)
-            self.ran(arguments, results)
-            return results
+            return region.core.run_observed(self, *arguments)
 
         return run
 

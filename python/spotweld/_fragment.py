@@ -6,15 +6,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from spotweld import _core, _devices
+from spotweld._aten import MEMORY_FORMATS
 from spotweld._examples import CORE_DTYPES, SYMBOLIC, hint_of, sizes_of, tensors_in
 from spotweld._symbols import Expr
-
-_MEMORY_FORMATS = {
-    torch.contiguous_format: _core.MemoryFormat.CONTIGUOUS,
-    torch.preserve_format: _core.MemoryFormat.PRESERVE,
-    torch.channels_last: _core.MemoryFormat.CHANNELS_LAST,
-    torch.channels_last_3d: _core.MemoryFormat.CHANNELS_LAST_3D,
-}
 
 # Where an argument comes from: the node's input at a position, a constant, or a symbolic number.
 Source = int | torch.Tensor | Expr
@@ -128,7 +122,7 @@ class FragmentBuilder:
         if isinstance(value, torch.dtype):
             return CORE_DTYPES.get(value, value)
         if isinstance(value, torch.memory_format):
-            return _MEMORY_FORMATS[value]
+            return MEMORY_FORMATS[value]
         if isinstance(value, torch.device):  # `finish` sees where the results are.
             self._names_current_device |= value.type != "cpu" and value.index is None
             return None

@@ -1,114 +1,123 @@
 """Replaces the higher-order ops that give wrong gradients unless AOTAutograd traces them."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
-from torch.utils.checkpoint import checkpoint
+from torch._dynamo.exc import SkipFrame
+from torch._ops import HigherOrderOperator
 
-from spotweld import _core
+from spotweld import _functions
 from spotweld._ambience import Ambience
+from spotweld._checkpoints import inner_checkpoint
+from spotweld._examples import example_of, tensors_in
+from spotweld._probe import Prober
 
-Compile = Callable[[fx.GraphModule], Callable[..., Any]]
+Function = Callable[..., Any]
+Compile = Callable[[fx.GraphModule], Function]
+
+# Programs call these in eager too, so they do in a graph just what they would do there.
+_AS_IN_EAGER = frozenset(
+    "cond while_loop map_impl scan associative_scan flex_attention wrap wrap_with_autocast"
+    " wrap_with_set_grad_enabled hints_wrapper".split()
+)
 
 
-def replacements(module: fx.GraphModule, compile: Compile) -> dict[fx.Node, Callable[..., Any]]:
-    """What to call in place of each such node's target."""
-    targets: dict[fx.Node, Callable[..., Any]] = {}
+class Traced:
+    """Runs a graph in PyTorch as it is now, whatever later happens to its nodes."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self._module, self._graph = module, fx.Graph()
+        self._graph.output(self._graph.graph_copy(module.graph, {}))
+        self._bodies = {body: Traced(body) for node in module.graph.nodes for body in _bodies_of(module, node)}
+
+    def __call__(self, *args: Any) -> Any:
+        return self._function(*args)
+
+    @functools.cached_property
+    def _function(self) -> Function:
+        for node in self._graph.nodes:
+            bodies = _bodies_of(self._module, node)
+            if target := bodies and _replacement(node, bodies, lambda x: (self._bodies[x],) * 2):
+                node.target = target
+        return fx.GraphModule(self._module, self._graph).forward
+
+
+def replacements(module: fx.GraphModule, compile: Compile) -> dict[fx.Node, Function]:
+    """What to call in place of each such node's target.
+
+    Leaves the whole frame to eager, which has no such op, rather than guess what one does.
+    """
+    targets: dict[fx.Node, Function] = {}
+
+    @functools.cache  # Compiling changes a body, which several nodes may share.
+    def both_ways(body: fx.GraphModule) -> tuple[Function, Function]:
+        traced = Traced(body)
+        with torch.set_grad_enabled(ambience.records_gradients):
+            return compile(body), traced
+
     with Ambience() as ambience:
         for node in module.graph.nodes:
             ambience.follow(node)
-            match getattr(node.target, "__name__", None):
-                case "tag_activation_checkpoint":
-                    body = getattr(module, node.args[0].target)
-                    with torch.set_grad_enabled(ambience.records_gradients):
-                        targets[node] = _checkpointed(compile(body))
-                case "autograd_function_apply":
-                    targets[node] = _differentiable_once(node.target)
+            if not (bodies := _bodies_of(module, node)):
+                continue
+            if target := _replacement(node, bodies, both_ways):
+                targets[node] = target
+            elif ambience.records_gradients and _may_go_wrong(node, bodies):
+                raise SkipFrame(f"Spotweld does not know how {node.target} is differentiated")
     return targets
 
 
-def _checkpointed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo's op would recompute with other random numbers."""
-
-    def activation_checkpoint(body: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        if context := body.meta.get("_checkpoint_context_fn"):
-            kwargs["context_fn"] = context
-        kwargs["use_reentrant"] = False
-        tracked = (x for x in args if _is_tracked(x))
-        return checkpoint(_Closure(function, args), *tracked, **kwargs)
-
-    return activation_checkpoint
+def _bodies_of(module: fx.GraphModule, node: fx.Node) -> list[fx.GraphModule]:
+    if not isinstance(node.target, HigherOrderOperator):
+        return []
+    names = (str(x.target) for x in node.all_input_nodes if x.op == "get_attr")
+    attributes = (operator.attrgetter(name)(module) for name in names)
+    return [x for x in attributes if isinstance(x, fx.GraphModule)]
 
 
-def _is_tracked(x: object) -> bool:
-    return isinstance(x, torch.Tensor) and x.requires_grad
+def _replacement(
+    node: fx.Node,
+    bodies: list[fx.GraphModule],
+    both_ways: Callable[[fx.GraphModule], tuple[Function, ...]],
+) -> Function | None:
+    """`both_ways` gives a body compiled, and as it was traced."""
+    op: Any = node.target
+    match op.__name__:
+        case "tag_activation_checkpoint":
+            return inner_checkpoint(*both_ways(bodies[0]))
+        case "autograd_function_apply" if _functions.can_replace(node):
+            return _functions.function_call(op, *bodies)
+        case "invoke_subgraph":
+            return _inlined(both_ways(bodies[0])[0])
+    return None
 
 
-class _Closure:
-    """Holds a body's arguments that need no gradient.
+def _inlined(function: Function) -> Function:
+    """The op's backward pass would run the body again, with other random numbers."""
 
-    Dynamo passes buffers as arguments, and `checkpoint` forbids changing an argument. Here the
-    body may change one, as batch norm does its counter, but nothing else may change the rest.
-    """
+    def nested_region(body: fx.GraphModule, identifier: str | None, *args: Any) -> Any:
+        return function(*args)
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self._function = function
-        self._count = len(args)
-        self._held = {i: x for i, x in enumerate(args) if not _is_tracked(x)}
-        self._only_read: list[tuple[torch.Tensor, int]] | None = None
-
-    def __call__(self, *tracked: torch.Tensor) -> Any:
-        if any(x._version != version for x, version in self._only_read or ()):
-            raise RuntimeError(
-                "a tensor that a checkpoint needs has been modified by an inplace operation"
-            )
-        tensors = (x for x in self._held.values() if isinstance(x, torch.Tensor))
-        before = [(x, x._version) for x in tensors if not x.is_inference()]
-        given = iter(tracked)
-        args = (self._held[i] if i in self._held else next(given) for i in range(self._count))
-        results = self._function(*args)
-        if self._only_read is None:
-            self._only_read = [(x, version) for x, version in before if x._version == version]
-        return results
+    return nested_region
 
 
-class _Refusal(torch.autograd.Function):
-    """A copy of its first input, which depends on all of them but cannot be differentiated."""
-
-    @staticmethod
-    def forward(context: Any, value: torch.Tensor, *history: Any) -> torch.Tensor:
-        return value.clone()
-
-    @staticmethod
-    def backward(context: Any, *cotangents: Any) -> None:
-        raise _core.UnsupportedError(
-            "torch.compile traces only the first derivative of an autograd.Function. To"
-            " differentiate one twice, call it under torch.compiler.disable"
-        )
+def _may_go_wrong(node: fx.Node, bodies: list[fx.GraphModule]) -> bool:
+    """It might draw other numbers when it recomputes, or be a Function with no second derivative."""
+    name = getattr(node.target, "__name__", None)
+    if name in _AS_IN_EAGER or not any(x.requires_grad for x in tensors_in(example_of(node))):
+        return False
+    graphs = (x.graph for body in bodies for x in body.modules() if isinstance(x, fx.GraphModule))
+    return name == "autograd_function_apply" or any(map(_may_draw, graphs))
 
 
-def _differentiable_once(apply: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo's op saves values without their history, so second derivatives would lack terms."""
-
-    def autograd_function(*args: Any, **kwargs: Any) -> Any:
-        if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-            return apply(*args, **kwargs)
-        inputs = _Refusal.apply(torch.empty(0), *args)
-        results = apply(*args, **kwargs)
-
-        def guard(gradients: Any, cotangents: Any) -> Any:
-            if not torch.is_grad_enabled():
-                return None
-            return tuple(
-                None if x is None else _Refusal.apply(x, inputs, *cotangents) for x in gradients
-            )
-
-        nodes = (x.grad_fn for x in tree_leaves(results) if isinstance(x, torch.Tensor))
-        if node := next(filter(None, nodes), None):
-            node.register_hook(guard)
-        return results
-
-    return autograd_function
+def _may_draw(graph: fx.Graph) -> bool:
+    prober = Prober(graph)
+    ops = (x for x in graph.nodes if x.op.startswith("call") and any(True for _ in tensors_in(example_of(x))))
+    try:
+        return any(prober.probe(node).may_draw for node in ops)
+    except Exception:  # Fake tensors raise every kind.
+        return True

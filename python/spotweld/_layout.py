@@ -51,7 +51,9 @@ def _facts(node: fx.Node, verdict: Verdict, numbers: dict[fx.Node, int]) -> _cor
         elif verdict.kind == NodeKind.COMPUTE and verdict.fragment:
             aliases = set(verdict.aliases)
             in_place = [x for x in verdict.writes if example_of(x) is example_of(node)]
-            if aliases == set(in_place) and not verdict.fragment.program.notices_strides():
+            # PyTorch's random numbers follow the order of memory.
+            notices = verdict.draws or verdict.fragment.program.notices_strides()
+            if aliases == set(in_place) and not notices:
                 role, returns = LayoutRole.FOLLOWS, numbers[in_place[0]] if in_place else -1
     return _core.LayoutFacts(role, [numbers[each] for each in node.all_input_nodes], returns)
 

@@ -41,6 +41,7 @@ class Options(NamedTuple):
     decompose: Mapping[str, bool] = _Choices({})
     cuda: bool = False
     synchronize: bool = False
+    eager_random: bool = False
 
     def updated(self, changes: Mapping[str, object]) -> "Options":
         return self._replace(**{name: _checked(name, value) for name, value in changes.items()})
@@ -52,6 +53,8 @@ class Options(NamedTuple):
         core.interpret = self.interpret
         core.decompose = dict(self.decompose)
         core.synchronize = self.synchronize
+        core.eager_random = self.eager_random
+        core.strict = self.strict
         return core
 
 

@@ -53,6 +53,11 @@ class Probe(NamedTuple):
     aliases: list[int]  # The inputs that it may return a view of, on some strides.
     has_effects: bool  # It writes to a tensor, or calls code that we know nothing of.
     may_draw: bool = False  # Random numbers.
+    # Its calls alone do not give its gradient, as if it has a `detach` or `no_grad` inside.
+    has_own_gradient: bool = False
+
+
+OWN_GRADIENT = Refusal(None, "its gradient is not that of the ops that it is made of")
 
 
 class Prober:
@@ -69,7 +74,8 @@ class Prober:
             lambda input: (positions[input], _describe(example_of(input))),
         )
         # Only as text do 1, 1.0 and True differ, and 0.0 and -0.0.
-        key = (node.target, repr(described), *current_autocast().values())
+        dtypes = (torch.get_default_dtype(), *(x.dtype for x in tensors_in(example_of(node))))
+        key = (node.target, repr(described), dtypes, *current_autocast().values())
         if key not in self._known:
             with self._fake_mode, torch.no_grad(), enable_python_dispatcher():
                 self._known[key] = _run(node)
@@ -115,9 +121,10 @@ def probe_call(
     """For a call that is in no graph. `tensors` are the fake ones among its arguments."""
     recorder = _Recorder(tensors)
     with apart_from_modes(), mode, torch.no_grad(), enable_python_dispatcher():
-        with torch._C._AutoDispatchBelowAutograd(), recorder:
+        with recorder.recording():
             results = list(tensors_in(op(*args, **kwargs)))
-        return recorder.finish(results, results).outcome
+        probe = recorder.finish(results, results)
+        return OWN_GRADIENT if probe.has_own_gradient else probe.outcome
 
 
 def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
@@ -144,8 +151,7 @@ def _run(node: fx.Node) -> Probe:
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
 
     recorder = _Recorder(list(values.values()))
-    # Below autograd, composite ops arrive whole. Autocast is above it, so its casts are seen.
-    with torch._C._AutoDispatchBelowAutograd(), recorder:
+    with recorder.recording():
         result = _callee(node)(*args, **kwargs)
     return recorder.finish(list(tensors_in(result)), list(tensors_in(example_of(node))))
 
@@ -158,6 +164,16 @@ def _callee(node: fx.Node) -> Callable[..., Any]:
     if isinstance(target, str):
         return lambda self, *args, **kwargs: getattr(self, target)(*args, **kwargs)
     return target
+
+
+def _name_of(op: OpOverload) -> str:
+    name = op.__name__.removesuffix(".default")
+    return name if op.namespace == "aten" else f"{op.namespace}::{name}"
+
+
+def _has_known_schema(op: OpOverload) -> bool:
+    name = _name_of(op)
+    return not _core.is_known_op(name) or _core.is_known_op(name, str(op._schema))
 
 
 @functools.cache
@@ -219,16 +235,27 @@ class _Recorder(TorchDispatchMode):
         self._saw_op = False
         self._has_effects = False
         self._may_draw = False
+        self._has_own_gradient = False
+        self._just_made: object = None  # By a factory.
         self._outer_op: str | None = None  # The composite that is being looked into.
         # Keyed by identity, so the tensors are kept alive too.
         self._viewed = {id(x): (x, position) for position, x in enumerate(inputs)}
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Below autograd, composite ops arrive whole. Autocast is above it, so its casts are seen.
+
+        Nothing is differentiated there, but grad mode is on so as to show who switches it off.
+        """
+        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), self:
+            yield
 
     def finish(self, results: list[torch.Tensor], expected: list[torch.Tensor]) -> Probe:
         aliases = {self._viewed[id(x)][1] for x in results if id(x) in self._viewed}
         if not self._saw_op:
             return Probe(Refusal(None, "it calls no ATen op"), sorted(aliases), has_effects=True)
         outcome = self._refusal or self._builder.finish(results, expected)
-        return Probe(outcome, sorted(aliases), self._has_effects, self._may_draw)
+        return Probe(outcome, sorted(aliases), self._has_effects, self._may_draw, self._has_own_gradient)
 
     def __torch_dispatch__(
         self,
@@ -241,7 +268,9 @@ class _Recorder(TorchDispatchMode):
         if op.namespace == "prim" or op in _QUERIES:
             return op(*args, **kwargs)
         if op in (aten.detach.default, aten.detach_.default) and id(args[0]) not in self._viewed:
-            return args[0]  # Factories detach the tensor that they have just made.
+            self._has_own_gradient |= args[0] is not self._just_made
+            return args[0]
+        self._has_own_gradient |= not torch.is_grad_enabled()
 
         operands = operands_of(op, args, kwargs)
         self._has_effects |= _has_effects(op, operands)
@@ -250,16 +279,24 @@ class _Recorder(TorchDispatchMode):
         name = self._table_name(op)
         short = op.overloadpacket.__name__
         known = short not in _LIBRARY_REASONS and _core.is_known_op(name)
+        if known and self._refusal is None and not _has_known_schema(op):
+            self._refusal = Refusal(None, f"this PyTorch's {op} has other parameters than it had")
         if not known and self._refusal is None:
             if short not in _LIBRARY_REASONS and is_composite(op):
+                self._has_own_gradient |= op.namespace != "aten"  # It may do anything.
                 with self._inside(op):
                     return op.decompose(*args, **kwargs)
             missing = f"{op} is not in the op table"
             self._refusal = Refusal(self._outer_op or short, _LIBRARY_REASONS.get(short, missing))
 
         # As Dynamo ran it, so that the fake mode's cache answers and no new guard arises.
-        with torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False):
+        with (
+            torch.no_grad(),
+            torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
+        ):
             result = op(*args, **kwargs)
+        is_factory = op is aten.lift_fresh.default or ("pin_memory" in operands and "to" not in short.split("_"))
+        self._just_made = result if is_factory else None
         if args and id(args[0]) in self._viewed and any(r.alias_info for r in op._schema.returns):
             position = self._viewed[id(args[0])][1]
             self._viewed.update({id(x): (x, position) for x in tensors_in(result)})
@@ -275,8 +312,7 @@ class _Recorder(TorchDispatchMode):
         # A composite chose `view` because it suits the fake strides. It may not suit the real ones.
         if self._outer_op and op in (aten.view.default, aten._unsafe_view.default):
             return "reshape"
-        name = op.__name__.removesuffix(".default")
-        return name if op.namespace == "aten" else f"{op.namespace}::{name}"
+        return _name_of(op)
 
     @contextlib.contextmanager
     def _inside(self, op: OpOverload) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Joins nodes into one callable, which runs kernels or else the nodes themselves."""
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -15,11 +16,11 @@ from spotweld._fragment import Source
 from spotweld._options import Options
 from spotweld._probe import is_library_op, saves_its_result
 from spotweld._runtime import HOST
-from spotweld._stats import count_fallback
 from spotweld._survey import Verdict, name_of
 from spotweld._symbols import Expr
 
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 class Region:
@@ -39,7 +40,7 @@ class Region:
         self.inputs = [input for input in dict.fromkeys(needed) if input not in inside]
         self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
         self.extras: list[torch.Tensor | Expr] = []  # Constants, and numbers that no input holds.
-        fallback = _Fallback(nodes, self.inputs, self.outputs, options.strict)
+        fallback = _Fallback(nodes, self.inputs, self.outputs)
         self.program, donated = self._program(verdicts, private), self._donated(verdicts)
         self.core = _core.Region(HOST, self.program, options.for_core(), donated, fallback)
 
@@ -98,6 +99,7 @@ class Region:
 
         for node in self.nodes:
             if fragment := verdicts[node].fragment:
+                default_dtype = fragment.program.default_dtype  # Only a barrier changes it.
                 arguments = [argument(node, source) for source in fragment.sources]
                 values[node] = builder.splice(fragment.program, arguments, location_of(node))
             else:
@@ -105,26 +107,25 @@ class Region:
                 values[node] = [values[node.all_input_nodes[0]][position]]
         results = [values[node][0] for node in self.outputs]
         hidden = [values[node][0] for node in (*self.inputs, *self.outputs) if node in private]
-        return builder.finish(results, CORE_DTYPES[torch.get_default_dtype()], hidden)
+        return builder.finish(results, default_dtype, hidden)
 
 
 def location_of(node: fx.Node) -> str:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return f"{os.path.basename(frames[-1][0])}:{frames[-1][1]}" if frames else ""
+    """The innermost line of the user's own, or else of one of PyTorch's layers."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
+    own = (x for x in frames if not x[0].startswith(_PYTORCH))
+    layers = (x for x in frames if x[0].startswith(_PYTORCH + "nn"))
+    file, line = next(itertools.chain(own, layers, frames), (None, None))
+    return f"{os.path.basename(file)}:{line}" if file else ""
 
 
 class _Fallback:
     """Runs a region's own nodes in PyTorch, for a call that kernels cannot take."""
 
-    def __init__(
-        self, nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node], strict: bool
-    ) -> None:
-        self._nodes, self._inputs, self._outputs, self._strict = nodes, inputs, outputs, strict
+    def __init__(self, nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]) -> None:
+        self._nodes, self._inputs, self._outputs = nodes, inputs, outputs
 
     def __call__(self, reason: str, *arguments: object) -> Any:
-        if self._strict:
-            raise _core.UnsupportedError(f"strict forbids leaving this call to PyTorch: {reason}")
-        count_fallback()
         return self._function(*arguments[: len(self._inputs)])
 
     @functools.cached_property

@@ -23,7 +23,7 @@ from spotweld._examples import (
 )
 from spotweld._fragment import Fragment, Refusal
 from spotweld._options import Options
-from spotweld._probe import Prober
+from spotweld._probe import OWN_GRADIENT, Prober
 from spotweld._symbols import Symbols
 
 # These change a tensor's shape, memory or autograd state. Its one example then tells the truth
@@ -91,10 +91,11 @@ def _unpacks(node: fx.Node) -> bool:
 
 
 def _is_idle_detach(node: fx.Node, unreliable: set[int]) -> bool:
-    """Whether it cuts no gradient, and is only read: then it need not split a region."""
+    """Whether it cuts no gradient, and nothing could tell its result from its operand."""
     if node.target not in ("detach", torch.detach):
         return False
-    source = example_of(node.all_input_nodes[0])
+    origin = node.all_input_nodes[0]
+    source = example_of(origin)
     if not isinstance(source, torch.Tensor) or not is_dense(source) or source.requires_grad:
         return False
     if id(source) in unreliable or id(example_of(node)) in unreliable:
@@ -102,12 +103,18 @@ def _is_idle_detach(node: fx.Node, unreliable: set[int]) -> bool:
 
     def only_reads(user: fx.Node) -> bool:
         result = example_of(user)
-        is_fresh = is_dense(result) and storage_of(result) != storage_of(source)
+        is_fresh = isinstance(result, torch.Tensor) and is_dense(result) and storage_of(result) != storage_of(source)
         return is_fresh and _is_pytorch_function(user)
 
+    # The user could give a tensor of theirs other memory, which its detached twin would not get.
+    made_from = (x for each in origin.all_input_nodes for x in tensors_in(example_of(each)))
+    is_new = origin.op.startswith("call") and all(
+        is_dense(x) and storage_of(x) != storage_of(source) for x in made_from
+    )
+    users = (*node.users, *(user for user in origin.users if user is not node))
     # A dual tensor's tangent is a gradient too, and examples do not show it.
     has_duals = any(name_of(each) == "_enter_dual_level" for each in node.graph.nodes)
-    return all(map(only_reads, node.users)) and not has_duals and not _host.interception()
+    return is_new and all(map(only_reads, users)) and not has_duals and not _host.interception()
 
 
 class _Surveyor:
@@ -156,13 +163,13 @@ class _Surveyor:
         objections = (objection_to(x, self._fuses_gpus) for x in tensors)
         if objection := next(filter(None, objections), None):
             outcome = Refusal(None, objection)
+        elif probe.has_own_gradient and ambience.records_gradients and _needs_gradient(tensors):
+            outcome = outcome if isinstance(outcome, Refusal) else OWN_GRADIENT
         elif isinstance(outcome, Fragment):
             outcome = self._objection_in_context(node, outcome) or outcome
         if isinstance(outcome, Refusal):
             kind = NodeKind.BARRIER if probe.has_effects else NodeKind.FOREIGN
             return Verdict(kind, refusal=outcome, aliases=aliases, draws=probe.may_draw)
-        if not outcome.trial.computes and ambience.records_gradients and _is_watched_view(node):
-            return Verdict(NodeKind.FOREIGN, aliases=aliases)
         if name_of(node) in _HIDDEN_VIEWS and tensors[0].requires_grad:
             return Verdict(NodeKind.FOREIGN, aliases=inputs)
         kind = NodeKind.COMPUTE if outcome.trial.computes else NodeKind.VIEW
@@ -217,20 +224,8 @@ def _only_writes(node: fx.Node) -> bool:
     return node.target is operator.setitem or name_of(node).startswith("_foreach_")
 
 
-def _is_watched_view(node: fx.Node) -> bool:
-    """Whether the user may ask for its gradient, which uses inside a region would bypass."""
-    for view in (node, *filter(_unpacks, node.users)):
-        example = example_of(view)
-        is_new = all(example is not example_of(input) for input in node.all_input_nodes)
-        is_returned = any(user.op == "output" for user in view.users)
-        if (
-            is_new
-            and is_returned
-            and len(view.users) > 1
-            and getattr(example, "requires_grad", False)
-        ):
-            return True
-    return False
+def _needs_gradient(tensors: list[torch.Tensor]) -> bool:
+    return any(x.requires_grad for x in tensors)
 
 
 def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:

@@ -1,5 +1,6 @@
 """Computes Dynamo's symbolic numbers at run time, from the nodes that define their symbols."""
 
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.printers import PythonPrinter
 
 from spotweld._examples import SYMBOLIC, example_of, tensors_in
@@ -61,18 +63,31 @@ def detach_size_queries(graph: fx.Graph) -> None:
         example = example_of(query)
         whole = isinstance(example, torch.Size)
         sizes = example if whole else [example]
-        exprs = (size.node.expr for size in sizes if isinstance(size, torch.SymInt))
-        if example is None or not all(map(symbols.can_compute, exprs)):
+        symbolic = [size.node for size in sizes if isinstance(size, torch.SymInt)]
+        # Dynamo replaces a size that depends on data by what the program is about to check it for.
+        if example is None or any(free_unbacked_symbols(size._expr) for size in symbolic):
+            continue
+        if not all(symbols.can_compute(size.expr) for size in symbolic):
             continue
         with graph.inserting_before(query):
             answer = tuple(map(computed, sizes)) if whole else computed(example)
         for user in list(query.users):
-            # Only ops on tensors are sure to take a tuple for a torch.Size.
-            if not whole or list(tensors_in(example_of(user))):
+            if not whole or _takes_a_tuple_for_a_size(user):
                 _substitute(user, query, answer)
     for query in reversed(queries):
         if not query.users:
             graph.erase_node(query)
+
+
+def _takes_a_tuple_for_a_size(node: fx.Node) -> bool:
+    """ATen's ops do. Constructors such as `FloatTensor` and `new` take a tuple for data."""
+    if not list(tensors_in(example_of(node))):
+        return False
+    if node.op == "call_method":
+        return node.target != "new"
+    owner = getattr(node.target, "__module__", None) or ""
+    is_op = owner in ("torch", "torch._C._nn", "torch.functional", "torch.nn.functional")
+    return (is_op and inspect.isroutine(node.target)) or owner.startswith("torch._ops")
 
 
 def _substitute(user: fx.Node, old: fx.Node, new: Any) -> None:

@@ -7,6 +7,25 @@
 namespace spotweld {
 namespace {
 
+/// One output's claim on what its node saved. In eager, outputs have nodes of their own, so each can
+/// have a backward pass later, and what it saved is freed with the last tensor that leads to it. An
+/// output that shares a node gets a small one in front, which owns its claim.
+struct Claim {
+  nb::object held;  // The saved tensors and their versions, after a pass that left the output out.
+  bool is_spent = false;
+};
+
+/// A node's own claim, if it has one output, or else weak references to its outputs'.
+template <typename Visit>
+void for_each_claim(nb::handle context, Visit visit) {
+  const nb::object claims = nb::getattr(context, "claims", nb::none());
+  for (size_t i = 0; !claims.is_none() && i < nb::len(claims); ++i) {
+    nb::object claim = claims[i];
+    if (!nb::isinstance<Claim>(claim)) claim = claim();
+    if (!claim.is_none()) visit(i, nb::cast<Claim&>(claim));
+  }
+}
+
 /// What all the nodes of one record share.
 class BackwardPass {
  public:
@@ -21,13 +40,8 @@ class BackwardPass {
   /// The gradients of the node's inputs.
   nb::object run(nb::handle context, const nb::tuple& cotangents) {
     const nb::tuple saved = saved_by(context);
-    // The other outputs may have a backward pass of their own to come, as they could in eager.
-    bool is_partial = false;
-    for (size_t i = 0; i < output_count_; ++i) is_partial |= cotangents[i].is_none();
     const bool is_last = !host_.keeps_graph();
-    if (is_last && is_partial && saves_)
-      context.attr("held") = nb::make_tuple(without_history(saved), versions_of(saved));
-    if (is_last && !is_partial && nb::hasattr(context, "held")) nb::delattr(context, "held");
+    const bool is_partial = is_last && saves_ && hold_for_others(context, saved, cotangents);
     // A graph of the backward pass may save the same tensors.
     if (host_.records_gradients()) context.attr("is_shared") = true;
 
@@ -60,9 +74,28 @@ class BackwardPass {
     return versions;
   }
 
+  /// Says whether any output may still have a backward pass to come.
+  bool hold_for_others(nb::handle context, const nb::tuple& saved,
+                       const nb::tuple& cotangents) const {
+    // The pass may have come only by the hidden outputs.
+    if (output_count_ == 1 && cotangents[0].is_none() && !nb::hasattr(context, "claims"))
+      context.attr("claims") = nb::make_tuple(Claim());
+    nb::object held;
+    for_each_claim(context, [&](size_t output, Claim& claim) {
+      claim.is_spent |= !cotangents[output].is_none();
+      if (!claim.is_spent && !held) held = nb::make_tuple(without_history(saved), versions_of(saved));
+      claim.held = claim.is_spent ? nb::object() : held;
+    });
+    return held.is_valid();
+  }
+
   nb::tuple saved_by(nb::handle context) const {
     if (!saves_) return {};  // As in eager, such a node can run any number of times.
-    if (nb::hasattr(context, "held")) return held_by(context);
+    nb::object held;
+    for_each_claim(context, [&](size_t /*output*/, const Claim& claim) {
+      if (claim.held) held = claim.held;
+    });
+    if (held) return tensors_in(held);
     const nb::tuple saved(nb::object(context.attr("saved_tensors")));
     if (consuming_.region == keeping_.region) return saved;
     // What a saved-tensor hook hands back, it may keep, or give to other nodes too.
@@ -73,14 +106,14 @@ class BackwardPass {
   }
 
   /// With their history, the tensors would keep their own node alive.
-  nb::tuple held_by(nb::handle context) const {
-    const nb::tuple tensors(nb::object(context.attr("held")[0]));
+  nb::tuple tensors_in(nb::handle held) const {
+    const auto tensors = nb::cast<nb::tuple>(held[0]);
     if (host_.records_gradients()) {
       fail(ErrorKind::Runtime,
            "cannot create a graph of a backward pass through nodes that have run already. Pass "
            "retain_graph=True to the earlier backward pass");
     }
-    if (!versions_of(tensors).equal(context.attr("held")[1])) {
+    if (!versions_of(tensors).equal(held[1])) {
       fail(ErrorKind::Runtime,
            "one of the variables needed for gradient computation has been modified by an inplace "
            "operation");
@@ -147,7 +180,7 @@ nb::tuple apart_from_replays(const Plan& plan, const nb::tuple& arguments) {
 Recorder::Recorder(TorchHost& host, const PlannedRecord& planned)
     : host_(host), record_(planned.record), backward_(nb::cast(BackwardPass(host, planned))) {}
 
-void Recorder::record(const nb::tuple& arguments, std::span<const nb::object> outputs,
+void Recorder::record(const nb::tuple& arguments, std::span<nb::object> outputs,
                       const StandIns& stand_ins) const {
   const auto tensor_at = [&](autodiff::Port port) {
     return port.side == autodiff::Port::Side::Output ? outputs[port.index]
@@ -169,10 +202,21 @@ void Recorder::record(const nb::tuple& arguments, std::span<const nb::object> ou
     call.append(other == stand_ins.end() ? tensor_at(input) : other->second);
   }
   host_.record(nb::tuple(call));
+  if (record_.outputs.size() == 1 || record_.saved.empty()) return;
+
+  const nb::object context = results[0].attr("grad_fn");
+  nb::list claims;
+  for (const int output : record_.outputs) {
+    outputs[output] = outputs[output][nb::ellipsis()];
+    const nb::object claim = nb::cast(Claim());
+    outputs[output].attr("grad_fn").attr("metadata")["spotweld"] = claim;
+    claims.append(nb::weakref(claim));
+  }
+  context.attr("claims") = claims;
 }
 
 void add_history(std::span<const Recorder> recorders, const Plan& plan, const nb::tuple& arguments,
-                 std::span<const nb::object> outputs) {
+                 std::span<nb::object> outputs) {
   using Side = autodiff::Port::Side;
   const auto is_input_from = [&](size_t first, Side side, int index) {
     return std::ranges::any_of(std::span(plan.records).subspan(first), [&](const auto& planned) {
@@ -206,6 +250,7 @@ void add_history(std::span<const Recorder> recorders, const Plan& plan, const nb
 
 void bind_autograd(nb::module_& module) {
   const nb::class_<BackwardPass> opaque(module, "BackwardPass");
+  const nb::class_<Claim> claim(module, "Claim", nb::is_weak_referenceable());
   module.def("record_forward", &forward);
   module.def("record_backward", &backward);
 }

@@ -20,7 +20,7 @@ class Recorder {
 
   /// The outputs are computed already. Those of the record get it as their `grad_fn`. The node
   /// leads to the tensors in `stand_ins`, in place of those at their ports.
-  void record(const nb::tuple& arguments, std::span<const nb::object> outputs,
+  void record(const nb::tuple& arguments, std::span<nb::object> outputs,
               const StandIns& stand_ins) const;
 
  private:
@@ -31,7 +31,7 @@ class Recorder {
 
 /// Adds a plan's nodes, and makes its replays. `outputs` are computed already.
 void add_history(std::span<const Recorder> recorders, const Plan& plan, const nb::tuple& arguments,
-                 std::span<const nb::object> outputs);
+                 std::span<nb::object> outputs);
 
 /// Defines the Function's two methods. They have no Python frames for Dynamo to trace.
 void bind_autograd(nb::module_& module);

@@ -92,42 +92,11 @@ nb::list parameters_of(const Source& source) {
   return parameters;
 }
 
-class PythonObserver final : public script::Observer {
- public:
-  explicit PythonObserver(nb::handle observer) : observer_(observer) {
-    preview = nb::cast<Target*>(observer.attr("preview"));
-  }
-
-  void launch(const script::Launches& launches) override {
-    observer_.attr("launch")(nb::cast(launches.forward, nb::rv_policy::copy),
-                             nb::cast(launches.backward, nb::rv_policy::copy));
-  }
-  void fallback(const std::string& op, const std::string& reason) override {
-    observer_.attr("fallback")(op, reason);
-  }
-  void ran(std::span<const Value> inputs, std::span<const Value> outputs) override {
-    observer_.attr("ran")(tensors_among(inputs), tensors_among(outputs));
-  }
-
- private:
-  /// With None for each other leaf.
-  static nb::list tensors_among(std::span<const Value> values) {
-    nb::list tensors;
-    script::for_each_leaf(values, [&](const Value& leaf) {
-      const bool exists = leaf.tensor() != nullptr && leaf.tensor()->handle;
-      tensors.append(exists ? script::object_of(leaf.tensor()->handle) : nb::handle(Py_None));
-    });
-    return tensors;
-  }
-
-  nb::handle observer_;
-};
-
 thread_local script::Observer* current_observer = nullptr;
 
 /// Calls `function`, and tells `observer` what the scripts that it calls on this thread run.
 void observe(nb::handle observer, const nb::callable& function) {
-  PythonObserver wrapped(observer);
+  script::PythonObserver wrapped(observer);
   struct Restore {
     script::Observer* outer;
     ~Restore() { current_observer = outer; }

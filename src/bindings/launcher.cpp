@@ -1,5 +1,6 @@
 #include "bindings/launcher.h"
 
+#include <chrono>
 #include <optional>
 #include <utility>
 
@@ -13,6 +14,23 @@ namespace {
 
 /// A call that touches fewer elements ends sooner than another thread could take the GIL.
 constexpr int64_t kElementsWorthTheGil = 1 << 14;
+
+/// Lets Ctrl-C end a long run. Taking the GIL may wait for another thread, so it does so seldom.
+class SignalPoller {
+ public:
+  void operator()() {
+    using namespace std::chrono_literals;
+    const auto now = std::chrono::steady_clock::now();
+    if (!next_) next_ = now + 100ms;
+    if (now < *next_) return;
+    next_.reset();
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> next_;
+};
 
 }  // namespace
 
@@ -54,6 +72,11 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   const size_t count = borrowed.size() + (plan.seed_count > 0 ? 1 : 0);
   SmallVector<void*, 16> addresses(count + recipe.outputs.size());
   for (size_t i = 0; i < borrowed.size(); ++i) addresses[i] = borrowed[i].data;
+  SmallVector<int64_t, 4> numbers(plan.numbers.size());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    borrowed[plan.numbers[i]].number.store(&numbers[i]);
+    addresses[plan.numbers[i]] = &numbers[i];
+  }
   nb::object seeds;
   if (plan.seed_count > 0) {
     if (queue) Executable::raise_earlier_failures(*queue);
@@ -83,9 +106,12 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
     return outputs;
   }
   Threads& threads = host_.threads();
-  std::optional<nb::gil_scoped_release> unlocked;
-  if (recipe.elements >= kElementsWorthTheGil) unlocked.emplace();
-  plan.executable.run(memory, threads, profiler);
+  if (recipe.elements < kElementsWorthTheGil) {
+    plan.executable.run(memory, threads, profiler);
+    return outputs;
+  }
+  const nb::gil_scoped_release unlocked;
+  plan.executable.run(memory, threads, profiler, SignalPoller());
   return outputs;
 }
 
@@ -96,7 +122,7 @@ nb::object Launcher::launch(std::shared_ptr<const Plan> plan, const nb::tuple& a
   if (!recipe || recipe->plan != plan) {
     latest_ = recipe = std::make_shared<const Recipe>(host_, plan, borrowed);
   }
-  const std::vector<nb::object> outputs = compute(*recipe, arguments, borrowed);
+  std::vector<nb::object> outputs = compute(*recipe, arguments, borrowed);
   for (const int written : plan->written) host_.bump_version(arguments[written]);
   add_history(recipe->recorders, *plan, arguments, outputs);
 
@@ -111,8 +137,13 @@ nb::object Launcher::launch(std::shared_ptr<const Plan> plan, const nb::tuple& a
   if (plan->returned.size() == 1) return result(plan->returned[0]);
   nb::object results = nb::steal(PyTuple_New(std::ssize(plan->returned)));
   if (!results.is_valid()) throw nb::python_error();
-  for (Py_ssize_t i = 0; i < std::ssize(plan->returned); ++i)
-    PyTuple_SET_ITEM(results.ptr(), i, result(plan->returned[i]).release().ptr());
+  for (Py_ssize_t i = 0; i < std::ssize(plan->returned); ++i) {
+    const Returned& returned = plan->returned[i];
+    nb::object item = returned.from == Returned::From::Result
+                          ? nb::borrow(PyTuple_GET_ITEM(results.ptr(), returned.index))
+                          : result(returned);
+    PyTuple_SET_ITEM(results.ptr(), i, item.release().ptr());
+  }
   return results;
 }
 

@@ -23,6 +23,7 @@
 #include "spotweld/frontend/program_builder.h"
 #include "spotweld/frontend/regions.h"
 #include "spotweld/frontend/trial.h"
+#include "spotweld/ops/schemas.h"
 #include "spotweld/runtime/kernel_cache.h"
 #include "spotweld/runtime/stats.h"
 
@@ -126,6 +127,7 @@ void bind_programs(nb::module_& module) {
       .def(nb::init<DeviceId, bool, Conventions>())
       .def_ro("device", &Residence::device);
   nb::class_<Program>(module, "Program")
+      .def_ro("default_dtype", &Program::default_dtype)
       .def_rw("residence", &Program::residence)
       .def("trial", &trial_on)
       .def("require_decomposable",
@@ -148,7 +150,9 @@ void bind_programs(nb::module_& module) {
       .def_ro("computes", &Trial::computes)
       .def_ro("primitives", &Trial::primitives)
       .def_ro("draws", &Trial::draws);
-  module.def("is_known_op", &is_known_op);
+  module.def("is_known_op", nb::overload_cast<std::string_view>(&is_known_op));
+  module.def("is_known_op", nb::overload_cast<std::string_view, std::string_view>(&is_known_op));
+  module.def("parameters_in", &parameters_in);
   module.def("is_known_name", &is_known_name);
 }
 
@@ -203,7 +207,9 @@ void bind_runtime(nb::module_& module) {
       .def_rw("fuse_siblings", &Options::fuse_siblings)
       .def_rw("interpret", &Options::interpret)
       .def_rw("decompose", &Options::decompose)
-      .def_rw("synchronize", &Options::synchronize);
+      .def_rw("synchronize", &Options::synchronize)
+      .def_rw("eager_random", &Options::eager_random)
+      .def_rw("strict", &Options::strict);
   nb::class_<GridReport>(module, "GridReport")
       .def_ro("blocks", &GridReport::blocks)
       .def_ro("threads", &GridReport::threads)
@@ -227,8 +233,7 @@ void bind_runtime(nb::module_& module) {
            nb::keep_alive<1, 2>())
       .def("anticipate", &TorchRegion::anticipate)
       .def("run", &TorchRegion::run)
-      .def("report", &TorchRegion::report, "preview"_a.none(), "arguments"_a)
-      .def("report_backward", &TorchRegion::report_backward, "preview"_a.none(), "arguments"_a);
+      .def("run_observed", &TorchRegion::run_observed);
   module.def("finish_compiling", &finish_compiling);
   module.def("counters", [] {
     finish_compiling();
@@ -239,6 +244,7 @@ void bind_runtime(nb::module_& module) {
     counters["reused"] = now.reused.load();
     counters["launched"] = now.launched.load();
     counters["planned"] = now.planned.load();
+    counters["fallbacks"] = now.fallbacks.load();
     counters["compile_nanoseconds"] = now.compile_nanoseconds.load();
     return counters;
   });

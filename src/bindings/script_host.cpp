@@ -92,15 +92,12 @@ class PythonRegion final : public HostRegion {
         core_(nb::cast<TorchRegion&>(region_)),
         result_count_(result_count) {}
 
-  std::vector<Value> run(std::span<const Value> arguments) const override {
-    const nb::object results = core_.run(to_args(arguments));
+  std::vector<Value> run(std::span<const Value> arguments, Observer* observer) const override {
+    const auto* own = static_cast<const PythonObserver*>(observer);
+    const nb::object results =
+        core_.run_observed(own != nullptr ? own->explainer : nb::handle(), to_args(arguments));
     if (result_count_ != 1) return converter_->to_values(results);
     return {converter_->to_value(results)};
-  }
-
-  Launches report(std::span<const Value> arguments, Target* preview) const override {
-    return {core_.report(preview, to_args(arguments)),
-            core_.report_backward(preview, to_args(arguments))};
   }
 
  private:
@@ -114,7 +111,25 @@ class PythonRegion final : public HostRegion {
   size_t result_count_;
 };
 
+/// With None for each other leaf.
+nb::list tensors_among(std::span<const Value> values) {
+  nb::list tensors;
+  for_each_leaf(values, [&](const Value& leaf) {
+    const bool exists = leaf.tensor() != nullptr && leaf.tensor()->handle;
+    tensors.append(exists ? object_of(leaf.tensor()->handle) : nb::handle(Py_None));
+  });
+  return tensors;
+}
+
 }  // namespace
+
+void PythonObserver::fallback(const std::string& op, const std::string& reason) {
+  explainer.attr("fallback")(op, reason);
+}
+
+void PythonObserver::ran(std::span<const Value> inputs, std::span<const Value> outputs) {
+  explainer.attr("ran")(tensors_among(inputs), tensors_among(outputs));
+}
 
 ScriptHost::ScriptHost(const TorchHost& tensors, nb::handle names, nb::object options)
     : tensors_(tensors),
@@ -124,7 +139,6 @@ ScriptHost::ScriptHost(const TorchHost& tensors, nb::handle names, nb::object op
       converter_(std::make_shared<const ValueConverter>(names)),
       get_default_dtype_(names.attr("get_default_dtype")),
       is_any_autocast_enabled_(names.attr("is_any_autocast_enabled")),
-      is_neg_(names.attr("Tensor").attr("is_neg")),
       get_attribute_(names.attr("ScriptObject").attr("getattr")) {}
 
 std::optional<DType> ScriptHost::dtype_of(nb::handle dtype) const {
@@ -157,9 +171,7 @@ std::variant<Residence, std::string> ScriptHost::locate(const std::string& devic
 
 std::optional<Argument> ScriptHost::describe(const Handle& tensor) const {
   try {
-    const Argument argument = tensors_.borrow_anywhere(object_of(tensor));
-    // DLPack does not show the bit.
-    if (is_neg_(object_of(tensor)).is(Py_False)) return argument;
+    return tensors_.borrow_anywhere(object_of(tensor));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
   }

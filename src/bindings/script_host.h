@@ -42,9 +42,19 @@ class ScriptHost final : public Host {
   std::shared_ptr<const ValueConverter> converter_;
   nb::object get_default_dtype_;
   nb::object is_any_autocast_enabled_;
-  nb::object is_neg_;
   nb::object get_attribute_;
   nb::str requires_grad_{"requires_grad"};
+};
+
+/// An `Explainer` of spotweld/_explain.py.
+class PythonObserver final : public Observer {
+ public:
+  explicit PythonObserver(nb::handle explainer) : explainer(explainer) {}
+
+  void fallback(const std::string& op, const std::string& reason) override;
+  void ran(std::span<const Value> inputs, std::span<const Value> outputs) override;
+
+  const nb::handle explainer;
 };
 
 }  // namespace spotweld::script

@@ -75,6 +75,11 @@ TorchHost::TorchHost(nb::handle names)
       is_grad_enabled_(names.attr("is_grad_enabled")),
       interception_hints_(nb::object(names.attr("INTERCEPTION_HINTS"))),
       interception_(names.attr("interception")),
+      is_anomaly_enabled_(names.attr("is_anomaly_enabled")),
+      saved_tensor_hooks_(names.attr("saved_tensor_hooks")),
+      recording_interception_(names.attr("recording_interception")),
+      modes_(nb::object(names.attr("MODES"))),
+      run_op_(names.attr("run_op")),
       forward_ad_(names.attr("forward_ad")),
       record_(names.attr("record")),
       keeps_graph_(names.attr("keeps_graph")),
@@ -103,12 +108,50 @@ void TorchHost::require_plain_execution() const {
   if (!reason.is_none()) fail(ErrorKind::Unsupported, "{}", nb::cast<std::string>(reason));
 }
 
+void TorchHost::require_plain_recording() const {
+  if (!is_true(is_anomaly_enabled_()) && saved_tensor_hooks_(false).is_none()) return;
+  const nb::object reason = recording_interception_();
+  if (!reason.is_none()) fail(ErrorKind::Unsupported, "{}", nb::cast<std::string>(reason));
+}
+
+bool TorchHost::is_on(Mode mode) const { return is_true(modes_[static_cast<size_t>(mode)]()); }
+
+nb::list TorchHost::to_python(const Operand::List& operands,
+                              std::span<const nb::object> values) const {
+  nb::list list;
+  for (const auto& [operand] : operands) {
+    if (const auto* ref = std::get_if<Ref>(&operand)) {
+      list.append(values[static_cast<size_t>(ref->id)]);
+    } else if (const auto* number = std::get_if<Scalar>(&operand)) {
+      list.append(number->dtype() == DType::Bool ? nb::cast(number->as_bool())
+                  : is_float(number->dtype())    ? nb::cast(number->as_double())
+                                                 : nb::cast(number->as_int()));
+    } else if (const auto* text = std::get_if<std::string>(&operand)) {
+      list.append(*text);
+    } else if (const auto* type = std::get_if<DType>(&operand)) {
+      list.append(dtype(*type));
+    } else if (const auto* format = std::get_if<MemoryFormat>(&operand)) {
+      list.append(*format);
+    } else if (const auto* items = std::get_if<Operand::List>(&operand)) {
+      list.append(to_python(*items, values));
+    } else {
+      list.append(nb::none());
+    }
+  }
+  return list;
+}
+
+nb::object TorchHost::run(const Call& call, std::span<const nb::object> values,
+                          DeviceId device) const {
+  return run_op_(call.op, to_python(call.operands, values), device);
+}
+
 bool TorchHost::records_gradients() const { return is_true(is_grad_enabled_()); }
 
 bool TorchHost::keeps_graph() const { return is_true(keeps_graph_()); }
 
 bool TorchHost::is_plain_cotangent(nb::handle tensor) const {
-  if (!is_plain_tensor(tensor) || has_dual_level() || is_true(is_neg_(tensor))) return false;
+  if (!is_plain_tensor(tensor) || has_dual_level()) return false;
   try {
     borrow_anywhere(tensor);
   } catch (const Error&) {
@@ -143,6 +186,8 @@ Argument TorchHost::borrow_anywhere(nb::handle object) const {
     if (const auto number = scalar_of(object)) return {.is_tensor = false, .number = *number};
     fail(ErrorKind::Unsupported, "an argument is of type {}", nb::inst_name(object).c_str());
   }
+  // DLPack does not show the bit.
+  if (is_neg_(object).is(Py_True)) fail(ErrorKind::Unsupported, "an argument is a negated view");
   dlpack::Tensor tensor{};
   if (gpus_.exchange->borrow(object.ptr(), &tensor) != 0) {
     PyErr_Clear();

@@ -15,7 +15,7 @@ namespace nb = nanobind;
 
 /// What a running region needs from PyTorch, reached through Python objects so that nothing links
 /// libtorch. Every method needs the GIL.
-class TorchHost {
+class TorchHost final : public Modes {
  public:
   /// Looks up, once, the names that the module `spotweld._host` defines.
   explicit TorchHost(nb::handle names);
@@ -24,7 +24,13 @@ class TorchHost {
 
   /// Throws Unsupported if PyTorch must see each op, for a mode or a transform.
   void require_plain_execution() const;
+  /// The same for a call that autograd records, which PyTorch may want to check or to repeat.
+  void require_plain_recording() const;
   bool records_gradients() const;
+  bool is_on(Mode mode) const override;
+
+  /// Runs one call in PyTorch, and gives the tensors that it returns. `values` are by Ref.
+  nb::object run(const Call& call, std::span<const nb::object> values, DeviceId device) const;
 
   /// Throws Unsupported unless `object` is a number, or a plain tensor on the CPU or a CUDA GPU.
   Argument borrow_anywhere(nb::handle object) const;
@@ -89,6 +95,7 @@ class TorchHost {
 
   bool is_plain_tensor(nb::handle object) const;
   bool has_dual_level() const;
+  nb::list to_python(const Operand::List& operands, std::span<const nb::object> values) const;
 
   nb::object tensor_type_;
   nb::object parameter_type_;
@@ -102,6 +109,11 @@ class TorchHost {
   nb::object is_grad_enabled_;
   nb::tuple interception_hints_;
   nb::object interception_;
+  nb::object is_anomaly_enabled_;
+  nb::object saved_tensor_hooks_;
+  nb::object recording_interception_;
+  nb::tuple modes_;
+  nb::object run_op_;
   nb::object forward_ad_;
   nb::object record_;
   nb::object keeps_graph_;

@@ -1,5 +1,6 @@
 #include "bindings/torch_region.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
@@ -8,25 +9,16 @@
 
 #include "bindings/casters.h"
 #include "bindings/devices.h"
-#include "spotweld/runtime/backward_regions.h"
+#include "bindings/region_reports.h"
+#include "spotweld/runtime/stats.h"
 
 namespace spotweld {
 namespace {
 
-void number_as_result(const Plan& plan, Dataflow::Tensor& tensor) {
-  if (tensor.place != Dataflow::Place::Output) return;
-  const auto replay = std::ranges::find(plan.replays, tensor.index, &Replay::output);
-  const auto result = std::ranges::find_if(plan.returned, [&](const Returned& returned) {
-    return returned.from == Returned::From::Output && returned.index == tensor.index;
-  });
-  if (result != plan.returned.end()) {
-    tensor.index = static_cast<int>(result - plan.returned.begin());
-  } else if (replay != plan.replays.end()) {
-    tensor.place = Dataflow::Place::Argument;
-    tensor.index = replay->argument;
-  } else {
-    tensor.index += static_cast<int>(plan.returned.size());
-  }
+nb::tuple values_at(const std::vector<Ref>& refs, const std::vector<nb::object>& values) {
+  nb::list list;
+  for (const Ref ref : refs) list.append(values[static_cast<size_t>(ref.id)]);
+  return nb::tuple(list);
 }
 
 }  // namespace
@@ -34,29 +26,19 @@ void number_as_result(const Plan& plan, Dataflow::Tensor& tensor) {
 TorchRegion::TorchRegion(TorchHost& host, Program program, const Options& options,
                          std::vector<int> donated, nb::callable fallback)
     : host_(host),
-      program_(std::move(program)),
       options_(options),
-      donated_(std::move(donated)),
+      whole_{{std::move(program)}, std::move(donated), Launcher(host)},
       fallback_(std::move(fallback)) {}
 
-std::shared_ptr<const Plan> TorchRegion::plan_for(const nb::args& arguments,
-                                                  std::vector<Argument>& borrowed,
-                                                  Target* preview) {
-  host_.require_plain_execution();
-  borrowed = host_.borrow_all(arguments);
-  const Residence& residence = program_.residence;
-  if (preview != nullptr && residence.device == kCpu) {
-    for (Argument& argument : borrowed) argument.device = preview->device();
-    return Region(program_, *preview, options_, donated_).plan_for(borrowed);
-  }
-  if (residence.is_current && host_.current_device() != residence.device)
-    fail(ErrorKind::Unsupported, "the current device has changed since the program was compiled");
-  if (!region_) region_.emplace(program_, target_for(residence.device), options_, donated_);
-  return region_->plan_for(borrowed);
+Region& TorchRegion::region_of(Part& part) {
+  const Program& program = part.piece.program;
+  if (!part.region)
+    part.region.emplace(program, target_for(program.residence.device), options_, part.donated);
+  return *part.region;
 }
 
 void TorchRegion::anticipate(const nb::list& examples) {
-  if (program_.residence.device != kCpu) return;
+  if (whole_.piece.program.residence.device != kCpu) return;
   std::deque<std::tuple<DType, Dims, Dims, bool>> tensors;
   std::vector<Argument> arguments;
   for (const nb::handle example : examples) {
@@ -71,38 +53,155 @@ void TorchRegion::anticipate(const nb::list& examples) {
       return;
     }
   }
-  if (!region_) region_.emplace(program_, target_for(kCpu), options_, donated_);
-  region_->anticipate(arguments);
-}
-
-nb::object TorchRegion::run(const nb::args& arguments) {
-  std::vector<Argument> borrowed;
-  std::shared_ptr<const Plan> plan;
   try {
-    plan = plan_for(arguments, borrowed);
+    region_of(whole_).anticipate(arguments, &host_);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
-    return fallback_(error.what(), *arguments);
   }
-  return launcher_.launch(std::move(plan), arguments, borrowed);
 }
 
-std::vector<KernelReport> TorchRegion::report(Target* preview, const nb::args& arguments) {
-  std::vector<Argument> borrowed;
-  const std::shared_ptr<const Plan> plan = plan_for(arguments, borrowed, preview);
-  std::vector<KernelReport> reports = plan->executable.report();
-  for (KernelReport& report : reports) {
-    for (auto* tensors : {&report.flow.reads, &report.flow.writes}) {
-      for (Dataflow::Tensor& tensor : *tensors) number_as_result(*plan, tensor);
+std::shared_ptr<const Decision> TorchRegion::decide(Part& part, const nb::tuple& arguments,
+                                                    std::vector<Argument>& borrowed) {
+  try {
+    host_.require_plain_execution();
+    borrowed = host_.borrow_all(arguments);
+    if (std::ranges::any_of(borrowed, &Argument::needs_gradient)) host_.require_plain_recording();
+    const Residence& residence = part.piece.program.residence;
+    if (residence.is_current && host_.current_device() != residence.device)
+      fail(ErrorKind::Unsupported, "the current device has changed since the program was compiled");
+    return region_of(part).decide(borrowed, &host_);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    return std::make_shared<const Decision>(Refusal{error.what()});
+  }
+}
+
+nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decision,
+                               const nb::tuple& arguments, const std::vector<Argument>& borrowed,
+                               nb::handle explainer) {
+  const Plan* plan = std::get_if<Plan>(decision.get());
+  if (!explainer) return part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
+
+  const Program& program = part.piece.program;
+  auto* preview = nb::cast<Target*>(explainer.attr("preview"));
+  if (preview == nullptr || program.residence.device != kCpu) {
+    report_launch(explainer, *plan, borrowed);
+  } else {
+    std::vector<Argument> moved = borrowed;
+    for (Argument& argument : moved) argument.device = preview->device();
+    const auto theirs = Region(program, *preview, options_, part.donated).decide(moved, &host_);
+    if (const auto* refusal = std::get_if<Refusal>(theirs.get())) {
+      report_fallback(explainer, program.calls, refusal->reason);
+    } else {
+      report_launch(explainer, std::get<Plan>(*theirs), moved);
     }
   }
-  return reports;
+  nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
+  explainer.attr("ran")(arguments, results);
+  return results;
 }
 
-std::vector<KernelReport> TorchRegion::report_backward(Target* preview, const nb::args& arguments) {
+nb::object TorchRegion::run_observed(nb::handle explainer, const nb::args& arguments) {
   std::vector<Argument> borrowed;
-  const std::shared_ptr<const Plan> plan = plan_for(arguments, borrowed, preview);
-  return spotweld::report_backward(*plan, borrowed);
+  std::shared_ptr<const Decision> decision = decide(whole_, arguments, borrowed);
+  const auto* refusal = std::get_if<Refusal>(decision.get());
+  if (refusal == nullptr)
+    return launch(whole_, std::move(decision), arguments, borrowed, explainer);
+  if (refusal->split) return run_in_pieces(arguments, *refusal, explainer);
+
+  note_fallback(refusal->reason);
+  if (explainer) report_fallback(explainer, whole_.piece.program.calls, refusal->reason);
+  nb::object results = fallback_(refusal->reason, *arguments);
+  if (explainer) explainer.attr("ran")(arguments, results);
+  return results;
+}
+
+nb::object TorchRegion::run_in_pieces(const nb::tuple& arguments, const Refusal& first,
+                                      nb::handle explainer) {
+  const Program& program = whole_.piece.program;
+  if (!lifetimes_) lifetimes_.emplace(program);
+  std::vector<nb::object> values(lifetimes_->last_use.size());
+  for (size_t i = 0; i < arguments.size(); ++i) values[i] = arguments[i];
+
+  struct Stretch {
+    int first;
+    int last;
+    std::optional<Refusal> refusal = {};  // With a call, that counts from `first`.
+  };
+  // The next is last.
+  std::vector<Stretch> pending{{0, static_cast<int>(program.calls.size()), first}};
+  while (!pending.empty()) {
+    auto [begin, end, refusal] = std::move(pending.back());
+    pending.pop_back();
+    if (begin == end) continue;
+    if (!refusal) refusal = run_piece(begin, end, values, explainer);
+    if (!refusal) continue;
+    const std::optional<Split>& split = refusal->split;
+    if (split && end - begin > 1) {
+      const int at = begin + split->call;
+      const bool is_boundary = split->kind == Split::Kind::Boundary;
+      pending.push_back({is_boundary ? at : at + 1, end});
+      if (!is_boundary) pending.push_back({at, at + 1, std::move(refusal)});
+      pending.push_back({begin, at});
+      continue;
+    }
+    if (!split || split->kind == Split::Kind::Refused) note_fallback(refusal->reason);
+    for (int call = begin; call < end; ++call)
+      run_in_pytorch(call, refusal->reason, values, explainer);
+  }
+  nb::tuple results = values_at(program.results, values);
+  return results.size() == 1 ? nb::object(results[0]) : std::move(results);
+}
+
+std::optional<Refusal> TorchRegion::run_piece(int first, int last, std::vector<nb::object>& values,
+                                              nb::handle explainer) {
+  auto known = parts_.find({first, last});
+  if (known == parts_.end()) {
+    known = parts_.try_emplace({first, last}, piece_of(whole_.piece.program, *lifetimes_, first, last),
+                               std::vector<int>(), Launcher(host_))
+                .first;
+  }
+  Part& part = known->second;
+  const nb::tuple arguments = values_at(part.piece.arguments, values);
+  std::vector<Argument> borrowed;
+  std::shared_ptr<const Decision> decision = decide(part, arguments, borrowed);
+  if (const auto* refusal = std::get_if<Refusal>(decision.get())) return *refusal;
+
+  const nb::object results = launch(part, std::move(decision), arguments, borrowed, explainer);
+  const std::vector<Ref>& made = part.piece.results;
+  for (size_t i = 0; i < made.size(); ++i)
+    values[static_cast<size_t>(made[i].id)] = made.size() == 1 ? results : nb::object(results[i]);
+  drop_dead(part.piece.arguments, last, values);
+  return std::nullopt;
+}
+
+void TorchRegion::run_in_pytorch(int call, const std::string& reason,
+                                 std::vector<nb::object>& values, nb::handle explainer) const {
+  const Program& program = whole_.piece.program;
+  const auto only = std::span(program.calls).subspan(static_cast<size_t>(call), 1);
+  if (explainer) report_fallback(explainer, only, reason);
+  const nb::object results = host_.run(only[0], values, program.residence.device);
+  ensure(nb::len(results) == static_cast<size_t>(only[0].result_count),
+         "PyTorch gives as many results as it did when it was traced");
+  std::vector<Ref> operands;
+  for_each_ref(only[0].operands, [&](Ref ref) { operands.push_back(ref); });
+  if (explainer) explainer.attr("ran")(values_at(operands, values), results);
+  auto next = values.begin() + lifetimes_->first_result[call];
+  for (const nb::handle result : results) *next++ = nb::borrow(result);
+  drop_dead(operands, call + 1, values);
+}
+
+void TorchRegion::drop_dead(const std::vector<Ref>& read, int next_call,
+                            std::vector<nb::object>& values) const {
+  for (const Ref ref : read) {
+    if (lifetimes_->last_use[ref.id] < next_call) values[static_cast<size_t>(ref.id)].reset();
+  }
+}
+
+void TorchRegion::note_fallback(const std::string& reason) const {
+  if (options_.strict)
+    fail(ErrorKind::Unsupported, "strict forbids leaving this call to PyTorch: {}", reason);
+  ++stats().fallbacks;
 }
 
 }  // namespace spotweld

@@ -1,8 +1,10 @@
 #pragma once
 #include <nanobind/nanobind.h>
 
+#include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "bindings/launcher.h"
@@ -11,38 +13,54 @@
 namespace spotweld {
 
 /// A region as Python calls it: tensors and numbers in, tensors out.
+///
+/// A call that must be split runs piece by piece, with PyTorch's ops between the pieces. Each piece
+/// is a region that remembers its own plans and refusals.
 class TorchRegion {
  public:
-  /// `fallback(reason, *arguments)` takes over a call that turns out to be Unsupported.
+  /// `fallback(reason, *arguments)` takes over a call of which kernels can take no part.
   TorchRegion(TorchHost& host, Program program, const Options& options, std::vector<int> donated,
               nb::callable fallback);
 
   /// Returns the only result, or else a tuple. Results that need a gradient get a `grad_fn`.
-  nb::object run(const nb::args& arguments);
+  nb::object run(const nb::args& arguments) { return run_observed(nb::handle(), arguments); }
+  /// The same, and tells an `Explainer` of spotweld/_explain.py what runs, unless that is null.
+  nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).
   void anticipate(const nb::list& examples);
 
-  /// The kernels that `run` would launch. Throws Unsupported if it would fall back. For a region on
-  /// the CPU, `preview` may name another target, whose kernels for the same call are then given.
-  /// Their outputs are numbered as `run`'s results, and after those if it does not return them.
-  std::vector<KernelReport> report(Target* preview, const nb::args& arguments);
-  /// Those of its backward pass.
-  std::vector<KernelReport> report_backward(Target* preview, const nb::args& arguments);
-
  private:
+  struct Part {
+    Piece piece;
+    std::vector<int> donated;
+    Launcher launcher;
+    std::optional<Region> region = {};  // Made when it is first needed: its target may be missing.
+  };
+
+  Region& region_of(Part& part);
   /// Borrows the arguments into `borrowed`.
-  std::shared_ptr<const Plan> plan_for(const nb::args& arguments, std::vector<Argument>& borrowed,
-                                       Target* preview = nullptr);
+  std::shared_ptr<const Decision> decide(Part& part, const nb::tuple& arguments,
+                                         std::vector<Argument>& borrowed);
+  nb::object launch(Part& part, std::shared_ptr<const Decision> decision,
+                    const nb::tuple& arguments, const std::vector<Argument>& borrowed,
+                    nb::handle explainer);
+  nb::object run_in_pieces(const nb::tuple& arguments, const Refusal& first, nb::handle explainer);
+  /// Leaves the results in `values`, unless the piece must be split again.
+  std::optional<Refusal> run_piece(int first, int last, std::vector<nb::object>& values,
+                                   nb::handle explainer);
+  void run_in_pytorch(int call, const std::string& reason, std::vector<nb::object>& values,
+                      nb::handle explainer) const;
+  void drop_dead(const std::vector<Ref>& read, int next_call, std::vector<nb::object>& values) const;
+  void note_fallback(const std::string& reason) const;
 
   TorchHost& host_;
-  Program program_;
   Options options_;
-  std::vector<int> donated_;
-  std::optional<Region> region_;  // Made when it is first needed, since its target may be missing.
+  Part whole_;
   nb::callable fallback_;
-  Launcher launcher_{host_};
+  std::optional<Lifetimes> lifetimes_;  // Once it has been split.
+  std::map<std::pair<int, int>, Part> parts_;  // By their range of calls. Guarded by the GIL.
 };
 
 }  // namespace spotweld

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad, grad
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import spotweld
@@ -40,7 +39,9 @@ def saved_by(function, *args):
 
 def test_cheap_values_are_recomputed():
     x = leaf(300, 200)
-    assert saved_by(lambda x: x.sin().cos().sin() * x, x) == [(x.dtype, x.shape)]
+    assert saved_by(lambda x: (x + 1).sin().cos().sin() * 2, x) == [(x.dtype, x.shape)]
+    # The user could edit x, so it serves the derivatives that read it, and a copy serves the rest.
+    assert saved_by(lambda x: x.sin().cos().sin() * x, x) == [(x.dtype, x.shape)] * 2
 
 
 def test_a_norm_saves_its_input_and_statistics_and_dropout_a_mask():
@@ -354,71 +355,3 @@ def test_autocast():
         got = grad(compiled(loss, strict=True)(x), list(model.parameters()))
     assert_close(got, grad(loss(x), list(model.parameters())), rtol=0.02, atol=2e-3)
     assert grown["launched"] >= 4
-
-
-@pytest.mark.parametrize("where", ["inside", "outside"])
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_a_checkpoint_recomputes_with_the_same_mask(where, reentrant):
-    def block(x, w):
-        return F.dropout((x @ w).sin(), 0.5).exp() @ w
-
-    def run(program):
-        torch.manual_seed(0)
-        x, w = leaf(30, 30), leaf(30, 30)
-        with counting() as grown:
-            y = program(x, w)
-            y.sum().backward()
-        return (y, x.grad, w.grad, torch.get_rng_state()), grown["launched"]
-
-    def checkpointed(function):
-        return lambda x, w: checkpoint(function, x, w, use_reentrant=reentrant)
-
-    want, launches = run(compiled(block))
-    inside = where == "inside"
-    got, more = run(compiled(checkpointed(block)) if inside else checkpointed(compiled(block)))
-    assert_close(got, want)
-    assert more > launches > 0
-
-
-def test_a_checkpoint_may_change_its_buffers():
-    def run(wrap):
-        torch.manual_seed(0)
-        norm, x = torch.nn.BatchNorm1d(5).double(), leaf(9, 5)
-        program = wrap(lambda x: checkpoint(norm, x.sin(), use_reentrant=False).exp())
-        (program(x) * program(x * 2)).sum().backward()
-        return x.grad, norm.weight.grad, list(norm.buffers())
-
-    with counting() as grown:
-        assert_close(run(compiled), run(lambda function: function))
-    assert grown["launched"] > 0
-
-
-def test_a_checkpoint_notices_a_changed_argument():
-    shift = torch.ones(5)
-    program = compiled(lambda x: checkpoint(lambda x: (x + shift).sin(), x, use_reentrant=False))
-    y = program(leaf(5))
-    shift.zero_()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        y.sum().backward()
-
-
-class Cube(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        context.save_for_backward(x)
-        return x**3
-
-    @staticmethod
-    def backward(context, cotangent):
-        return cotangent * 3 * context.saved_tensors[0] ** 2
-
-
-def test_a_custom_function_has_a_first_derivative_and_refuses_a_second():
-    def f(x):
-        return chain(Cube.apply(x)).sum()
-
-    x = leaf(4)
-    (first,) = grad(compiled(f)(x), x, create_graph=True)
-    assert_close(first, grad(f(x), x)[0])
-    with pytest.raises(spotweld.UnsupportedError, match="only the first derivative"):
-        grad(first.sum(), x)

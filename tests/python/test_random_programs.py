@@ -4,14 +4,15 @@ import pytest
 import torch
 
 from harness.agreement import counting
-from sweeps import fuzz
+from sweeps import fuzz, training
 from sweeps.programs import aten, generate
 
 pytestmark = pytest.mark.own_target
 
 
 @pytest.mark.parametrize(
-    ("route", "count"), [("interpreter", 300), ("cpu", 60), ("backend", 15), ("emulated", 5)]
+    ("route", "count"),
+    [("interpreter", 300), ("cpu", 60), ("backend", 15), ("emulated", 5), ("dynamo", 20), ("jit", 40)],
 )
 def test_random_programs_agree_with_eager(route, count):
     with counting() as grown:
@@ -42,3 +43,13 @@ def test_a_lost_sign_of_zero_is_found(monkeypatch):
     seeds = (seed for seed in range(3000) if "aten.neg." in str(generate(seed)))
     report = next(x for seed in seeds for x in fuzz.run([seed], {"faulty": 1})[1])
     assert "is 0.0, and in eager -0.0" in report, report
+
+
+def test_a_gradient_that_bypasses_a_returned_view_is_found(monkeypatch):
+    def faulty(script, route):
+        function = script.function(for_python=False)
+        return lambda *args: [x[...] if x._is_view() else x for x in function(*args)]
+
+    monkeypatch.setattr(training, "compiled", faulty)
+    report = next(x for seed in range(200) for x in fuzz.run([seed], {"jit": 1})[1])
+    assert "the gradient of" in report, report

@@ -30,7 +30,7 @@ class Evaluator {
       for_each_point(effect.axes, [&] {
         if (effect.writes()) {
           writes.push_back({address_of(effect.id, effect.dtype, effect.index),
-                            value_of(effect.value), effect.kind == Effect::Kind::Add});
+                            value_of(effect.value), effect.kind == Effect::Kind::Add && !effect.replaces});
         } else if (!value_of(effect.ok).as_bool() && failures[effect.id].failed == 0) {
           failures[effect.id].failed = 1;
           value_of(effect.value).store(&failures[effect.id].element);

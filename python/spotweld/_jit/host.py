@@ -14,7 +14,6 @@ from spotweld import _core, _devices, _host
 from spotweld._jit import linking
 from spotweld._options import Options
 from spotweld._runtime import HOST
-from spotweld._stats import count_fallback
 
 Tensor = torch.Tensor
 Device = torch.device
@@ -105,9 +104,4 @@ def make_object(of: type[object] | None, fields: dict[str, object]) -> object:
 def make_region(
     program: _core.Program, options: Options, donated: list[int], replay: Callable[..., Any]
 ) -> _core.Region:
-    def fall_back(reason: str, *arguments: object) -> Any:
-        results = replay(reason, *arguments)
-        count_fallback()
-        return results
-
-    return _core.Region(HOST, program, options.for_core(), donated, fall_back)
+    return _core.Region(HOST, program, options.for_core(), donated, replay)

@@ -62,7 +62,7 @@ bool suits(const v1::Type& type, const Input& input) {
 }
 
 void require_distinct_elements(const char* role, size_t number, const Layout& layout) {
-  if (layout.span() == 0 || ops::is_nested(layout)) return;
+  if (layout.span() == 0 || is_nested(layout)) return;
   refuse("{} {} is written, but its elements may overlap: it has sizes {} and strides {}", role,
          number, to_string(layout.sizes), to_string(layout.strides));
 }

@@ -1,37 +1,14 @@
 #include "api/planning/schemas.h"
 
 #include <algorithm>
-#include <map>
 #include <string_view>
 #include <vector>
 
 #include "api/conversions.h"
-#include "api/planning/schema_table.h"
+#include "spotweld/ops/schemas.h"
 
 namespace spotweld::api {
 namespace {
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    parts.push_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(text.size(), parts.back().size() + separator.size()));
-  }
-  return parts;
-}
-
-std::string_view parameters_of(std::string_view op) {
-  static const auto schemas = [] {
-    std::map<std::string_view, std::string_view> by_op;
-    for (const SchemaRow& row : kSchemaRows) {
-      for (const std::string_view name : split(row.ops, " ")) by_op.emplace(name, row.parameters);
-    }
-    return by_op;
-  }();
-  const auto found = schemas.find(op);
-  ensure(found != schemas.end(), "tools/list_schemas.py has run since the last op was added");
-  return found->second;
-}
 
 template <typename T>
 bool is(const Operand& operand) {
@@ -61,8 +38,9 @@ bool suits(const Operand& operand, std::string_view type) {
 }  // namespace
 
 void require_schema(const Call& call) {
-  const std::string_view schema = parameters_of(call.op);
-  const std::vector<std::string_view> parameters = split(schema, ", ");
+  const std::string_view schema = known_parameters(call.op);
+  ensure(!schema.empty(), "tools/list_schemas.py has run since the last op was added");
+  const std::vector<std::string_view> parameters = each_parameter(schema);
   if (call.operands.size() != parameters.size()) {
     refuse("{}({}) needs exactly {} operands, but got {}", call.op, schema, parameters.size(),
            call.operands.size());

@@ -100,7 +100,7 @@ Located locate(Value value, const std::set<NodeId>& stored) {
   if (const auto* input = node.as<prim::Input>()) {
     const Layout layout{node.sizes, input->strides};
     // The stages may store another value under this layout, so it must not repeat an address.
-    return ops::is_nested(layout) ? Located{alone.base, layout, layout} : alone;
+    return is_nested(layout) ? Located{alone.base, layout, layout} : alone;
   }
   const auto* map = node.as<prim::View>();
   if (stored.contains(alone.base.id()) || node.count() == 0 ||

@@ -17,16 +17,24 @@ enum class Flow : uint8_t { Unrelated, Absent, Present };
 /// Copies what the gradients need from the joint graph.
 class Extractor {
  public:
-  Extractor(const Graph& joint, Graph& target)
-      : joint_(joint), target_(target), flows_(joint.size()), copies_(joint.size()) {}
+  Extractor(const Backward& backward, Graph& target)
+      : joint_(*backward.joint),
+        readings_(*backward.readings),
+        target_(target),
+        flows_(joint_.size()),
+        copies_(2 * joint_.size()) {}
 
-  void give_saved(NodeId id, Value value) { copies_[id] = cast(value, joint_[id].dtype); }
+  void give_saved(Reading saved, Value value) {
+    copies_[slot_of({saved.node, true})] = copies_[slot_of(saved)] =
+        cast(value, joint_[saved.node].dtype);
+  }
 
   void close_inlet(NodeId id) { flows_[id] = Flow::Absent; }
 
   void give_cotangent(NodeId inlet, Value value) {
     value = cast(value, joint_[inlet].dtype);
-    copies_[inlet] = copies_[inlet].is_defined() ? copies_[inlet] + value : value;
+    Value& total = copies_[slot_of({inlet, false})];
+    total = total.is_defined() ? total + value : value;
     flows_[inlet] = Flow::Present;
   }
 
@@ -35,40 +43,45 @@ class Extractor {
       for (const NodeId operand : joint_[id].operands)
         flows_[id] = std::max(flows_[id], flows_[operand]);
     }
-    Table<char> needed(joint_.size());
-    for (const Backward::Gradient& gradient : gradients) needed[gradient.node] = 1;
-    for (NodeId id = joint_.size(); id-- > 0;) {
-      if (copies_[id].is_defined() || flows_[id] == Flow::Absent) needed[id] = 0;
-      if (needed[id] == 0) continue;
-      for (const NodeId operand : joint_[id].operands) {
-        needed[operand] = 1;
-        if (is_dropped(joint_[id])) break;
+    Table<char> needed(copies_.count());
+    for (const Backward::Gradient& gradient : gradients)
+      needed[slot_of(readings_.by_derivative(gradient.node))] = 1;
+    for (int slot = copies_.count(); slot-- > 0;) {
+      const Reading user = reading_at(slot);
+      if (copies_[slot].is_defined() || flows_[user.node] == Flow::Absent) needed[slot] = 0;
+      if (needed[slot] == 0) continue;
+      for (const NodeId operand : joint_[user.node].operands) {
+        needed[slot_of(readings_.operand_of(user, operand))] = 1;
+        if (is_dropped(joint_[user.node])) break;
       }
     }
-    for (NodeId id = 0; id < joint_.size(); ++id) {
-      if (needed[id] != 0) copies_[id] = copy_of(joint_[id]);
+    for (int slot = 0; slot < copies_.count(); ++slot) {
+      if (needed[slot] != 0) copies_[slot] = copy_of(reading_at(slot));
     }
   }
 
-  Value operator[](NodeId id) const { return copies_[id]; }
+  Value operator[](NodeId id) const { return copies_[slot_of(readings_.by_derivative(id))]; }
 
  private:
+  static int slot_of(Reading reading) { return 2 * reading.node + (reading.is_late ? 1 : 0); }
+  static Reading reading_at(int slot) { return {slot / 2, slot % 2 != 0}; }
+
   /// The checks passed in the forward pass, and no user has the tensors of a backward pass.
   bool is_dropped(const Node& node) const {
     return node.is<prim::Check>() || node.is<prim::Distinct>() ||
            (node.is<prim::Custom>() && !target_.keeps_markers());
   }
 
-  Value copy_or_zeros(NodeId id) {
-    if (flows_[id] != Flow::Absent) return copies_[id];
-    return target_.constant(Scalar(0).to(joint_[id].dtype), joint_[id].sizes);
-  }
-
-  Value copy_of(Node node) {
+  Value copy_of(Reading user) {
+    const auto copy_or_zeros = [&](NodeId id) {
+      if (flows_[id] != Flow::Absent) return copies_[slot_of(readings_.operand_of(user, id))];
+      return target_.constant(Scalar(0).to(joint_[id].dtype), joint_[id].sizes);
+    };
+    Node node = joint_[user.node];
     if (is_dropped(node)) return copy_or_zeros(node.operands[0]);
     if (const auto* map = node.as<prim::Map>(); map != nullptr && map->fn == Fn::Add) {
-      if (flows_[node.operands[0]] == Flow::Absent) return copies_[node.operands[1]];
-      if (flows_[node.operands[1]] == Flow::Absent) return copies_[node.operands[0]];
+      if (flows_[node.operands[0]] == Flow::Absent) return copy_or_zeros(node.operands[1]);
+      if (flows_[node.operands[1]] == Flow::Absent) return copy_or_zeros(node.operands[0]);
     }
     for (NodeId& operand : node.operands) operand = copy_or_zeros(operand).id();
     target_.resume_origin(node.origin);
@@ -76,9 +89,10 @@ class Extractor {
   }
 
   const Graph& joint_;
+  const Readings& readings_;
   Graph& target_;
   Table<Flow> flows_;
-  Table<Value> copies_;
+  Table<Value> copies_;  // By slot: two for each node.
 };
 
 /// The argument that `value` is, but for being widened.
@@ -107,13 +121,13 @@ BackwardGraph instantiate(const Backward& backward,
   graph.keep_markers(std::ranges::any_of(
       arguments, [](const auto& argument) { return argument && argument->needs_gradient; }));
 
-  Extractor extractor(joint, graph);
+  Extractor extractor(backward, graph);
   for (const NodeId inlet : backward.all_inlets) extractor.close_inlet(inlet);
   for (size_t i = 0; i < arguments.size(); ++i) {
     Boundary::Argument& role = result.boundary.arguments.emplace_back();
     const std::optional<BackwardArgument>& given = arguments[i];
     if (!given && i >= saved) continue;
-    const NodeId id = i < saved ? backward.saved[i] : backward.inlets[i - saved];
+    const NodeId id = i < saved ? backward.saved[i].node : backward.inlets[i - saved];
     if (!given || given->layout.sizes != joint[id].sizes) {
       fail(ErrorKind::Runtime, "the backward pass expects a {} of sizes {}, but got {}",
            i < saved ? "saved tensor" : "gradient", to_string(joint[id].sizes),
@@ -122,7 +136,7 @@ BackwardGraph instantiate(const Backward& backward,
     const Value value = graph.input(static_cast<int>(i), given->dtype, given->layout);
     role = {value.id(), given->needs_gradient, Lasting::Yes};
     if (i < saved) {
-      extractor.give_saved(id, value);
+      extractor.give_saved(backward.saved[i], value);
     } else {
       extractor.give_cotangent(id, value);
     }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "spotweld/autodiff/readings.h"
 #include "spotweld/ir/boundary.h"
 
 namespace spotweld::autodiff {
@@ -26,7 +27,9 @@ struct Backward {
   };
 
   std::shared_ptr<const Graph> joint;  ///< Both passes.
-  std::vector<NodeId> saved;
+  std::shared_ptr<const Readings> readings;
+  /// Inputs first. One that is not late serves for both readings, unless the late one follows it.
+  std::vector<Reading> saved;
   std::vector<NodeId> inlets;  ///< The one that each cotangent enters by: see Sweep.
   std::vector<NodeId> all_inlets;
   std::vector<Gradient> gradients;

@@ -68,7 +68,8 @@ class Recorder {
       : graph_(graph),
         boundary_(boundary),
         forward_size_(graph.size()),
-        active_(find_active(graph, boundary)) {
+        active_(find_active(graph, boundary)),
+        is_changeable_(graph.size()) {
     for (int i = 0; i < std::ssize(boundary.arguments); ++i) {
       const Boundary::Argument& argument = boundary.arguments[i];
       if (argument.node < 0) continue;
@@ -85,6 +86,8 @@ class Recorder {
   }
 
   std::vector<Record> run() && {
+    for (const auto& [node, resident] : residents_)
+      is_changeable_[node] = resident.lasting == Lasting::IfEagerKeepsIt;
     std::multimap<NodeId, int> observed;
     for (int i = 0; i < outputs_.count(); ++i) {
       if (active_[outputs_[i]] && boundary_.outputs[i].is_observed)
@@ -97,13 +100,15 @@ class Recorder {
     for (const auto& [root, outputs] : connected_outputs()) add_record(outputs);
 
     const auto joint = std::make_shared<const Graph>(graph_);
+    const auto readings = std::make_shared<const Readings>(graph_, is_changeable_);
     for (Record& record : records_) {
       record.backward.joint = joint;
+      record.backward.readings = readings;
       for (size_t i = 0; i < record.saved.size(); ++i) {
         Saved& saved = record.saved[i];
         const bool is_result =
             saved.port.side == Port::Side::Output && saved.port.index < outputs_.count();
-        saved.is_exclusive = !is_result && savers_[record.backward.saved[i]] == 1;
+        saved.is_exclusive = !is_result && savers_[record.backward.saved[i].node] == 1;
       }
     }
     return std::move(records_);
@@ -155,10 +160,14 @@ class Recorder {
 
     const Needs needs = find_needs(graph_, sweep, first);
     const std::set<NodeId> kept = kept_by_eager(graph_, needs.reads);
-    const auto saving_of = [&](NodeId id) { return saving(id, kept); };
-    backward.saved = choose_saved(graph_, needs.values, sources_, saving_of);
-    for (const NodeId id : backward.saved) {
-      const bool is_stored = saving_of(id) == Saving::Stored;
+    const auto saving_of = [&](Reading reading) { return saving(reading, kept); };
+    for (Reading reading : choose_saved(graph_, Readings(graph_, is_changeable_), needs.values,
+                                        sources_, saving_of)) {
+      const NodeId id = reading.node;
+      const bool is_stored = saving_of(reading) == Saving::Stored;
+      reading.is_late &= !is_stored;
+      if (!backward.saved.empty() && backward.saved.back() == reading) continue;
+      backward.saved.push_back(reading);
       const bool has_history = sources_.contains(id) || std::ranges::count(nodes, id) > 0;
       const bool is_tracked = sweep.inlets.contains(id) && (is_stored || !has_history);
       record.saved.push_back({is_stored ? store(id) : residents_.at(id).port, is_tracked});
@@ -167,11 +176,13 @@ class Recorder {
     }
   }
 
-  Saving saving(NodeId id, const std::set<NodeId>& kept) const {
+  Saving saving(Reading reading, const std::set<NodeId>& kept) const {
+    const NodeId id = reading.node;
     if (const auto resident = residents_.find(id); resident != residents_.end()) {
       const Lasting lasting = resident->second.lasting;
-      if (lasting != Lasting::No && kept.contains(id)) return Saving::Kept;
-      return lasting == Lasting::Yes ? Saving::Prolonged : Saving::Stored;
+      if (lasting == Lasting::Yes) return kept.contains(id) ? Saving::Kept : Saving::Prolonged;
+      return is_changeable_[id] && reading.is_late && kept.contains(id) ? Saving::Kept
+                                                                        : Saving::Stored;
     }
     // A cotangent could not enter at an index map, or at a value that only the sweep computes.
     const bool is_map = graph_[id].is<prim::View>() || graph_[id].is<prim::Reshape>();
@@ -200,6 +211,7 @@ class Recorder {
   const Boundary& boundary_;
   NodeId forward_size_;
   std::vector<bool> active_;
+  std::vector<bool> is_changeable_;
   Table<NodeId> outputs_;  // Before any were added.
   std::map<NodeId, Resident> residents_;
   std::set<NodeId> sources_;  // Where a sweep ends: arguments, and observed outputs with a record.

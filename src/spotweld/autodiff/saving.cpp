@@ -40,15 +40,15 @@ int64_t cost_to_recompute(const Graph& graph, const Node& node) {
   if (const auto* map = node.as<prim::Map>()) return capacity(count(node) * info(map->fn).cost);
   if (node.is<prim::Reduce>()) return capacity(count(graph[node.operands[0]]) * kReducedElement);
   if (node.is<prim::Gather>()) return capacity(count(node) * kMovedElement);
-  if (!node.is<prim::Scatter>()) return 0;
+  if (!node.is<prim::Scatter>() && !node.is<prim::Update>()) return 0;
   return capacity((count(node) + count(graph[node.operands[0]])) * kMovedElement);
 }
 
 }  // namespace
 
-std::vector<NodeId> choose_saved(const Graph& graph, const std::set<NodeId>& needed,
-                                 const std::set<NodeId>& sources,
-                                 const std::function<Saving(NodeId)>& saving_of) {
+std::vector<Reading> choose_saved(const Graph& graph, const Readings& readings,
+                                  const std::set<NodeId>& needed, const std::set<NodeId>& sources,
+                                  const std::function<Saving(Reading)>& saving_of) {
   // On the sink's side, a node's first vertex means that the backward pass computes it, and its
   // second that the backward pass has it.
   struct Vertices {
@@ -56,35 +56,37 @@ std::vector<NodeId> choose_saved(const Graph& graph, const std::set<NodeId>& nee
     int available;
   };
   MinCut network;
-  std::map<NodeId, Vertices> vertices;
-  std::vector<NodeId> unexplored;
-  const auto vertices_of = [&](NodeId id) {
-    if (const auto known = vertices.find(id); known != vertices.end()) return known->second;
-    const Node& node = graph[id];
-    const bool is_source = node.is<prim::Input>() || sources.contains(id);
+  std::map<Reading, Vertices> vertices;
+  std::vector<Reading> unexplored;
+  const auto vertices_of = [&](Reading reading) {
+    if (const auto known = vertices.find(reading); known != vertices.end()) return known->second;
+    const Node& node = graph[reading.node];
+    const bool is_source = node.is<prim::Input>() || sources.contains(reading.node);
     const Vertices pair{
         network.add_vertex(is_source ? MinCut::kUnlimited : cost_to_recompute(graph, node)),
         network.add_vertex(0)};
-    network.add_edge(pair.computed, pair.available, cost_to_save(node, saving_of(id)));
-    if (!is_source) unexplored.push_back(id);
-    return vertices[id] = pair;
+    network.add_edge(pair.computed, pair.available, cost_to_save(node, saving_of(reading)));
+    if (!is_source) unexplored.push_back(reading);
+    return vertices[reading] = pair;
   };
   for (const NodeId id : needed) {
-    network.add_edge(vertices_of(id).available, MinCut::kSink, MinCut::kUnlimited);
+    network.add_edge(vertices_of(readings.by_derivative(id)).available, MinCut::kSink,
+                     MinCut::kUnlimited);
   }
   while (!unexplored.empty()) {
-    const NodeId id = unexplored.back();
+    const Reading user = unexplored.back();
     unexplored.pop_back();
-    for (const NodeId operand : graph[id].operands) {
-      network.add_edge(vertices_of(operand).available, vertices[id].computed, MinCut::kUnlimited);
-      if (graph[id].is<prim::Check>()) break;  // It has passed.
+    for (const NodeId operand : graph[user.node].operands) {
+      network.add_edge(vertices_of(readings.operand_of(user, operand)).available,
+                       vertices[user].computed, MinCut::kUnlimited);
+      if (graph[user.node].is<prim::Check>()) break;  // It has passed.
     }
   }
 
   const std::vector<bool> is_backward = std::move(network).solve();
-  std::vector<NodeId> saved;
-  for (const auto& [id, pair] : vertices) {
-    if (is_backward[pair.available] && !is_backward[pair.computed]) saved.push_back(id);
+  std::vector<Reading> saved;
+  for (const auto& [reading, pair] : vertices) {
+    if (is_backward[pair.available] && !is_backward[pair.computed]) saved.push_back(reading);
   }
   return saved;
 }

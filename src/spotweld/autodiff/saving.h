@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "spotweld/ir/graph.h"
+#include "spotweld/autodiff/readings.h"
 
 namespace spotweld::autodiff {
 
@@ -17,8 +17,8 @@ enum class Saving : uint8_t {
 
 /// The values to save, such that `needed` can be recomputed from them at the least cost in memory
 /// traffic and arithmetic: a minimum cut. Nothing is recomputed beyond `sources` and Inputs.
-std::vector<NodeId> choose_saved(const Graph& graph, const std::set<NodeId>& needed,
-                                 const std::set<NodeId>& sources,
-                                 const std::function<Saving(NodeId)>& saving_of);
+std::vector<Reading> choose_saved(const Graph& graph, const Readings& readings,
+                                  const std::set<NodeId>& needed, const std::set<NodeId>& sources,
+                                  const std::function<Saving(Reading)>& saving_of);
 
 }  // namespace spotweld::autodiff

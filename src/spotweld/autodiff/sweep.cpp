@@ -98,6 +98,9 @@ class Sweeper {
       pending_[node_.operands[i]];
       is_empty |= operand(i).count() == 0;
     }
+    if (node_.is<prim::Update>() && operand(0).count() == 0) {
+      return give_each([&](size_t i) { return i == 0 ? zero_gradient(grad, operand(0)) : grad; });
+    }
     if (node_.count() == 0 || (is_empty && !node_.is<prim::Concat>())) {
       return give_each([&](size_t i) { return zero_gradient(grad, operand(i)); });
     }
@@ -159,6 +162,14 @@ class Sweeper {
     give(0, gather(grad, positions(reads)));
   }
 
+  /// As in eager, a value that another replaces has its element's gradient too.
+  void transpose(const prim::Update& /*update*/, Value grad, const Reads& reads) {
+    const std::vector<Value> where = positions(reads, 1);
+    give_each([&](size_t i) {
+      return i == 0 ? gather(grad, where) : update(grad, where, grad.constant_like(0));
+    });
+  }
+
   void transpose(const prim::Custom& custom, Value grad, const Reads& reads) {
     std::vector<Value> inputs;
     for (size_t i = 1; i < node_.operands.size(); ++i) inputs.push_back(reads.operand(i));
@@ -168,9 +179,9 @@ class Sweeper {
   }
 
   /// Those that only count stay bare, so that they can be recognised.
-  std::vector<Value> positions(const Reads& reads) const {
+  std::vector<Value> positions(const Reads& reads, size_t trailing = 0) const {
     std::vector<Value> where;
-    for (size_t i = 1; i < node_.operands.size(); ++i) {
+    for (size_t i = 1; i + trailing < node_.operands.size(); ++i) {
       NodeId source = node_.operands[i];
       while (graph_[source].is<prim::View>()) source = graph_[source].operands[0];
       where.push_back(graph_[source].is<prim::Iota>() ? operand(i) : reads.operand(i));

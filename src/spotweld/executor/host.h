@@ -49,11 +49,7 @@ class HostOp {
   const Traits traits;
 };
 
-/// The kernels of one run of a region, and of the backward pass that it records.
-struct Launches {
-  std::vector<KernelReport> forward;
-  std::vector<KernelReport> backward;
-};
+class Observer;
 
 /// A program that the host launches: it allocates the results, lends threads and records gradients.
 class HostRegion {
@@ -64,10 +60,8 @@ class HostRegion {
 
   virtual ~HostRegion() = default;
 
-  virtual std::vector<Value> run(std::span<const Value> arguments) const = 0;
-
-  /// Throws Unsupported if `run` would fall back. `preview` is the observer's.
-  virtual Launches report(std::span<const Value> arguments, Target* preview) const = 0;
+  /// Tells the observer, if there is one, what it runs.
+  virtual std::vector<Value> run(std::span<const Value> arguments, Observer* observer) const = 0;
 };
 
 class Host {
@@ -116,17 +110,13 @@ class Host {
   virtual void raise(const std::string& type, const std::string& message) const = 0;
 };
 
-/// Is told what a call runs.
+/// Is told which ops the host runs. The host may tell it of its regions too.
 class Observer {
  public:
   virtual ~Observer() = default;
-  virtual void launch(const Launches& launches) = 0;
   virtual void fallback(const std::string& op, const std::string& reason) = 0;
   /// What the work that was last reported took and gave. Views come here too, unreported.
   virtual void ran(std::span<const Value> /*inputs*/, std::span<const Value> /*outputs*/) {}
-
-  /// If not null, regions that run on the CPU report the kernels that this target would run.
-  Target* preview = nullptr;
 };
 
 }  // namespace spotweld::script

@@ -193,11 +193,8 @@ Program program_of(const Batch& batch, const std::vector<int>& inputs,
 }
 
 HostRegion::Fallback one_by_one(std::vector<TracedOp> ops, std::vector<int> inputs,
-                                std::vector<int> outputs, bool strict) {
-  return [=](const std::string& reason, std::span<const Value> arguments) {
-    if (strict) {
-      fail(ErrorKind::Unsupported, "strict forbids leaving this call to PyTorch: {}", reason);
-    }
+                                std::vector<int> outputs) {
+  return [=](const std::string& /*reason*/, std::span<const Value> arguments) {
     std::map<int, Value> slots;
     const auto values_of = [&](const std::vector<int>& list) {
       std::vector<Value> values;
@@ -275,7 +272,7 @@ Schedule::Schedule(Sketch sketch, const Host& host, const Switches& switches,
       }
       stage.region =
           host.compile(program_of(batches[number], stage.inputs, stage.outputs), donated,
-                       one_by_one(stage.ops, stage.inputs, stage.outputs, switches.strict));
+                       one_by_one(stage.ops, stage.inputs, stage.outputs));
     }
     for (const auto* slots : {&stage.inputs, &stage.outputs}) {
       std::ranges::copy_if(*slots, std::back_inserter(stage.dropped),
@@ -290,10 +287,10 @@ void Schedule::run(Table<Value>& slots, Observer* observer) const {
   for (const Stage& stage : stages_) {
     inputs.reserve(stage.inputs.size());
     for (const int slot : stage.inputs) inputs.push_back(slots[slot]);
-    if (observer != nullptr) report(stage, inputs, *observer);
+    if (observer != nullptr && !stage.region) report(*stage.ops[0].form, *observer);
     std::vector<Value> outputs;
     try {
-      outputs = stage.region ? stage.region->run(inputs) : stage.ops[0].form->run(inputs);
+      outputs = stage.region ? stage.region->run(inputs, observer) : stage.ops[0].form->run(inputs);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Unsupported && error.kind() != ErrorKind::Internal &&
           stage.ops[0].form->facts.device == kCpu) {
@@ -301,7 +298,7 @@ void Schedule::run(Table<Value>& slots, Observer* observer) const {
       }
       throw;
     }
-    if (observer != nullptr) observer->ran(inputs, outputs);
+    if (observer != nullptr && !stage.region) observer->ran(inputs, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) slots[stage.outputs[i]] = std::move(outputs[i]);
     for (const int slot : stage.dropped) slots[slot] = {};
     inputs.clear();
@@ -329,21 +326,11 @@ void Schedule::catch_up(const Stage& failed, Table<Value>& slots) const {
   }
 }
 
-void Schedule::report(const Stage& stage, std::span<const Value> inputs, Observer& observer) {
-  if (!stage.region) {
-    const Form& form = *stage.ops[0].form;
-    if (form.facts.kind == NodeKind::View) return;
-    observer.fallback(form.op->name, form.facts.kind == NodeKind::Foreign
-                                         ? form.op->host->traits.reason
-                                         : "one primitive is all the graph does (see single_ops)");
-    return;
-  }
-  try {
-    observer.launch(stage.region->report(inputs, observer.preview));
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported) throw;
-    for (const TracedOp& op : stage.ops) observer.fallback(op.form->op->name, error.what());
-  }
+void Schedule::report(const Form& form, Observer& observer) {
+  if (form.facts.kind == NodeKind::View) return;
+  observer.fallback(form.op->name, form.facts.kind == NodeKind::Foreign
+                                       ? form.op->host->traits.reason
+                                       : "one primitive is all the graph does (see single_ops)");
 }
 
 }  // namespace spotweld::script

@@ -63,7 +63,7 @@ class Schedule {
   /// the writes that the program had made before the op that failed. Not for an accelerator, where
   /// the host's form of that op would not raise but end the device's use.
   void catch_up(const Stage& failed, Table<Value>& slots) const;
-  static void report(const Stage& stage, std::span<const Value> inputs, Observer& observer);
+  static void report(const Form& form, Observer& observer);
 
   std::vector<Stage> stages_;
   std::vector<int> results_;

@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "spotweld/support/error.h"
+#include "spotweld/ops/split.h"
 
 namespace spotweld {
 namespace {
 
 void rename(Operand::List& operands, const std::vector<Ref>& names) {
-  for (Operand& operand : operands) {
-    if (auto* ref = std::get_if<Ref>(&operand.value)) *ref = names.at(ref->id);
-    if (auto* list = std::get_if<Operand::List>(&operand.value)) rename(*list, names);
-  }
+  for_each_ref(operands, [&](Ref& ref) { ref = names.at(ref.id); });
 }
 
 std::vector<Ref> renamed(std::vector<Ref> refs, const std::vector<Ref>& names) {

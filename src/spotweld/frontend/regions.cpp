@@ -29,11 +29,11 @@ std::vector<int> alias_classes(std::span<const NodeFacts> nodes) {
 }
 
 /// When memory is freed if every node runs in its place.
-struct Lifetimes {
+struct Allocations {
   std::vector<int> owner;     // By node: the node that allocated its result.
   std::vector<int> last_use;  // By owner.
 
-  explicit Lifetimes(std::span<const NodeFacts> nodes)
+  explicit Allocations(std::span<const NodeFacts> nodes)
       : owner(nodes.size()), last_use(nodes.size()) {
     for (int node = 0; node < std::ssize(nodes); ++node) {
       const NodeFacts& facts = nodes[node];
@@ -70,7 +70,7 @@ struct Group {
 class RegionFormer {
  public:
   explicit RegionFormer(std::span<const NodeFacts> nodes)
-      : nodes_(nodes), classes_(alias_classes(nodes)), lifetimes_(nodes) {}
+      : nodes_(nodes), classes_(alias_classes(nodes)), allocations_(nodes) {}
 
   std::vector<Step> run() && {
     for (int node = 0; node < std::ssize(nodes_); ++node) {
@@ -105,11 +105,11 @@ class RegionFormer {
   bool wastes_memory(const Group& group, int now) const {
     int64_t excess = 0;
     for (const int owner : group.holds) {
-      const bool dead = lifetimes_.last_use[owner] < now;
+      const bool dead = allocations_.last_use[owner] < now;
       if (dead && !group.nodes.contains(owner)) excess += nodes_[owner].bytes;
     }
     for (const int node : group.nodes) {
-      if (lifetimes_.last_use[node] >= now) excess -= nodes_[node].bytes;
+      if (allocations_.last_use[node] >= now) excess -= nodes_[node].bytes;
     }
     return excess > 0;
   }
@@ -133,7 +133,7 @@ class RegionFormer {
     joined.device = facts.device;
     for (const int input : facts.inputs) {
       joined.reads.insert(classes_[input]);
-      joined.holds.insert(lifetimes_.owner[input]);
+      joined.holds.insert(allocations_.owner[input]);
     }
     for (const int written : facts.writes) joined.writes.insert(classes_[written]);
     emit(take([&](const Group& group) {
@@ -161,7 +161,7 @@ class RegionFormer {
 
   std::span<const NodeFacts> nodes_;
   std::vector<int> classes_;
-  Lifetimes lifetimes_;
+  Allocations allocations_;
   std::vector<Group> waiting_;
   std::vector<Step> steps_;
 };

@@ -27,13 +27,15 @@ Trial run_trial(const Program& program, std::span<const ArgumentSpec> arguments)
   };
 
   Trial trial;
-  for (const Returned& returned : decomposed.returned) {
+  for (const Returned& named : decomposed.returned) {
+    const bool is_repeated = named.from == Returned::From::Result;
+    const Returned& returned =
+        trial.returned.emplace_back(is_repeated ? decomposed.returned[named.index] : named);
     const auto [dtype, whole] = base_of(returned);
     const Layout& layout = returned.view ? *returned.view : whole;
     trial.results.emplace_back(dtype, layout.sizes);
     trial.strides.push_back(layout.strides);
   }
-  trial.returned = decomposed.returned;
   trial.written = decomposed.written;
   trial.draws = decomposed.seed_count > 0;
   trial.computes = !graph.results().empty() || !trial.written.empty();

@@ -104,16 +104,17 @@ class NodeEvaluator {
   Elements operator()(const prim::Scatter& /*scatter*/) const {
     const DType wide = is_float(node_.dtype) ? DType::F64 : node_.dtype;
     Elements totals = tabulate([&](const Dims&, size_t) { return Scalar(0).to(wide); });
-    const Dims strides = contiguous_strides(node_.sizes);
-    for (size_t number = 0; number < operand(0).size() && !totals.empty(); ++number) {
-      int64_t element = 0;
-      for (size_t d = 0; d < strides.size(); ++d)
-        element += strides[d] * position(d, number, node_.sizes);
-      Scalar& total = totals[static_cast<size_t>(element)];
-      total = evaluate(Fn::Add, wide, std::array{total, operand(0)[number].to(wide)});
-    }
+    for_each_target(totals, [&](Scalar& total, Scalar value) {
+      total = evaluate(Fn::Add, wide, std::array{total, value.to(wide)});
+    });
     for (Scalar& total : totals) total = total.to(node_.dtype);
     return totals;
+  }
+
+  Elements operator()(const prim::Update& /*update*/) const {
+    Elements elements = operand(node_.operands.size() - 1);
+    for_each_target(elements, [](Scalar& element, Scalar value) { element = value; });
+    return elements;
   }
 
   Elements operator()(const prim::Check& check) const {
@@ -134,6 +135,18 @@ class NodeEvaluator {
 
   int64_t position(size_t dim, size_t number, const Dims& within) const {
     return std::clamp<int64_t>(operand(dim + 1)[number].as_int(), 0, within[dim] - 1);
+  }
+
+  /// Calls `visit` with the one of `elements` that each value goes to, and the value.
+  template <typename Visit>
+  void for_each_target(Elements& elements, Visit visit) const {
+    const Dims strides = contiguous_strides(node_.sizes);
+    for (size_t number = 0; number < operand(0).size() && !elements.empty(); ++number) {
+      int64_t element = 0;
+      for (size_t d = 0; d < strides.size(); ++d)
+        element += strides[d] * position(d, number, node_.sizes);
+      visit(elements[static_cast<size_t>(element)], operand(0)[number]);
+    }
   }
 
   template <typename ElementAt>

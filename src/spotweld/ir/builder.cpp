@@ -156,6 +156,23 @@ Value scatter_add(Value values, const std::vector<Value>& where, const Dims& siz
   return values.graph().add(std::move(node));
 }
 
+Value update(Value base, const std::vector<Value>& where, Value values) {
+  std::vector<Value> operands{values};
+  operands.insert(operands.end(), where.begin(), where.end());
+  Node node{prim::Update{}, base.dtype(), base.sizes()};
+  broadcast_all(operands, node.operands);
+  node.operands.push_back(base.id());
+  return base.graph().add(std::move(node));
+}
+
+std::vector<Value> positions_of(Graph& graph, const prim::View& map, const Dims& sizes,
+                                const Dims& within) {
+  std::vector<Value> where;
+  for (size_t d = 0; d < within.size(); ++d)
+    where.push_back(view(graph.iota(within[d]), sizes, {{map.starts[d]}, {map.steps[d]}}));
+  return where;
+}
+
 Value reduce(Fn combine, Value x, DimSet dims) {
   Dims sizes = x.sizes();
   for (size_t d = 0; d < sizes.size(); ++d) sizes[d] = contains(dims, d) ? 1 : sizes[d];

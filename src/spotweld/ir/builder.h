@@ -33,6 +33,13 @@ Value gather(Value source, const std::vector<Value>& where);
 /// See prim::Scatter. The values and the positions are broadcast together.
 Value scatter_add(Value values, const std::vector<Value>& where, const Dims& sizes);
 
+/// See prim::Update. The values and the positions are broadcast together.
+Value update(Value base, const std::vector<Value>& where, Value values);
+
+/// The positions that a View with this map reads in a tensor of `within`, one for each dimension.
+std::vector<Value> positions_of(Graph& graph, const prim::View& map, const Dims& sizes,
+                                const Dims& within);
+
 /// Keeps the reduced dimensions, with size 1. Combines by Add, Mul, Min, Max, FastMin, FastMax,
 /// And or Or. Long float32 sums do not drift: every target adds them in blocks.
 Value reduce(Fn combine, Value x, DimSet dims);

@@ -43,6 +43,16 @@ DimSet varying_dims(const Node& node) {
   return dims;
 }
 
+Layout seen_through(const Layout& layout, const prim::View& view, const Dims& sizes) {
+  Layout seen{sizes, Dims(sizes.size()), layout.offset};
+  for (size_t d = 0; d < view.starts.size(); ++d) {
+    seen.offset += layout.strides[d] * view.starts[d];
+    for (size_t k = 0; k < sizes.size(); ++k)
+      seen.strides[k] += sizes[k] > 1 ? layout.strides[d] * view.steps[d][k] : 0;
+  }
+  return seen;
+}
+
 Value Graph::add(Node node) {
   const uint64_t hash = hash_of(node);
   if (const auto known = nodes_.find(hash, [&](const Node& old) { return same_value(old, node); }))

@@ -39,6 +39,8 @@ struct Input {
 /// The same number everywhere.
 struct Constant {
   Scalar value;
+  /// Any number would do, so memory that is to hold it may be left as it is.
+  bool is_arbitrary = false;
   bool operator==(const Constant&) const = default;
 };
 
@@ -92,6 +94,14 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+/// A base, whose element [p0[i], p1[i], ...] is replaced by values[i]. The operands are a Scatter's,
+/// and then the base. Of several values for one element, the last stays if they differ along one
+/// dimension, and otherwise any does. Where nothing needs the base afterwards, its memory is
+/// updated in place, at the cost of the values alone.
+struct Update {
+  bool operator==(const Update&) const = default;
+};
+
 /// Passes on its first operand, and fails the call if its second is false anywhere, even if nothing
 /// uses the node. The message is `before`, the offending element, `after`.
 struct Check {
@@ -123,7 +133,7 @@ struct Distinct {
 
 using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce,
                                prim::View, prim::Reshape, prim::Concat, prim::Gather, prim::Scatter,
-                               prim::Check, prim::Custom, prim::Distinct>;
+                               prim::Update, prim::Check, prim::Custom, prim::Distinct>;
 
 struct Node {
   Primitive primitive;
@@ -141,12 +151,16 @@ struct Node {
     return std::holds_alternative<P>(primitive);
   }
   bool is_marker() const { return is<prim::Custom>() || is<prim::Distinct>(); }
+  bool is_arbitrary() const { return is<prim::Constant>() && as<prim::Constant>()->is_arbitrary; }
   size_t rank() const { return sizes.size(); }
   int64_t count() const { return element_count(sizes); }
 };
 
 /// The dimensions along which a node's value may change: all but those it is broadcast along.
 DimSet varying_dims(const Node& node);
+
+/// Where the elements of a View of shape `sizes` lie, if its operand's lie at `layout`.
+Layout seen_through(const Layout& layout, const prim::View& view, const Dims& sizes);
 
 /// A value that leaves the graph, and the strides under which it is stored.
 struct Result {

@@ -94,6 +94,7 @@ class GraphParser {
     if (in_.accept("input")) return bracketed([&] { return input(node.sizes); });
     if (in_.accept("constant"))
       return bracketed([&] { return prim::Constant{read_literal(in_, node.dtype)}; });
+    if (in_.accept("arbitrary")) return prim::Constant{Scalar(0).to(node.dtype), true};
     if (in_.accept("iota")) return prim::Iota{};
     if (in_.accept("reduce")) return bracketed([&] { return reduce(); });
     if (in_.accept("view")) return bracketed([&] { return view(node.sizes); });
@@ -101,6 +102,7 @@ class GraphParser {
     if (in_.accept("concat")) return bracketed([&] { return concat(); });
     if (in_.accept("gather")) return prim::Gather{};
     if (in_.accept("scatter")) return prim::Scatter{};
+    if (in_.accept("update")) return prim::Update{};
     if (in_.accept("check")) return bracketed([&] { return check(); });
     return prim::Map{function("a primitive or a function")};
   }

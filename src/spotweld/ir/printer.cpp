@@ -12,7 +12,8 @@ struct PrimitiveName {
                        input.offset);
   }
   std::string operator()(const prim::Constant& constant) const {
-    return fmt::format("constant<{}>", to_literal(constant.value));
+    return constant.is_arbitrary ? "arbitrary"
+                                 : fmt::format("constant<{}>", to_literal(constant.value));
   }
   std::string operator()(const prim::Iota& /*iota*/) const { return "iota"; }
   std::string operator()(const prim::Map& map) const { return std::string(info(map.fn).name); }
@@ -34,6 +35,7 @@ struct PrimitiveName {
   }
   std::string operator()(const prim::Gather& /*gather*/) const { return "gather"; }
   std::string operator()(const prim::Scatter& /*scatter*/) const { return "scatter"; }
+  std::string operator()(const prim::Update& /*update*/) const { return "update"; }
   std::string operator()(const prim::Check& check) const {
     return fmt::format("check<{}, before={}, after={}>",
                        kErrorKindNames.at(static_cast<size_t>(check.kind)),

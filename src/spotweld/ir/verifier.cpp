@@ -98,6 +98,13 @@ class NodeVerifier {
                      "positions must be i64, in the shape of the values");
   }
 
+  void operator()(const prim::Update& /*update*/) const {
+    expect_positions(source(node_.rank() + 2).sizes,
+                     "positions must be i64, in the shape of the values", 1);
+    const Node& base = graph_[node_.operands.back()];
+    expect(base.dtype == node_.dtype && base.sizes == node_.sizes, "the base has another type");
+  }
+
   void operator()(const prim::Check& /*check*/) const {
     expect(source(2).sizes == node_.sizes, "the value has another shape");
     const Node& ok = graph_[node_.operands[1]];
@@ -129,8 +136,8 @@ class NodeVerifier {
     expect(node_.operands.size() == count, "it has the wrong number of operands");
   }
 
-  void expect_positions(const Dims& sizes, const char* fault) const {
-    for (size_t i = 1; i < node_.operands.size(); ++i) {
+  void expect_positions(const Dims& sizes, const char* fault, size_t trailing = 0) const {
+    for (size_t i = 1; i + trailing < node_.operands.size(); ++i) {
       const Node& position = graph_[node_.operands[i]];
       expect(position.dtype == DType::I64 && position.sizes == sizes, fault);
     }

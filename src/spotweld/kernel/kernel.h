@@ -115,7 +115,8 @@ struct Effect {
   bool overwrites = false;
   /// A store whose data will have left the cache before anything reads it.
   bool streams = false;
-  Range reach = {};  ///< Of an Add: the addresses that it may add to.
+  Range reach = {};       ///< Of an Add: the addresses that it may add to.
+  bool replaces = false;  ///< Of an Add: it drops what the address held, so the last value stays.
 
   bool writes() const { return kind == Kind::Store || kind == Kind::Add; }
 

@@ -5,11 +5,17 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "spotweld/kernel/analysis.h"
+#include "spotweld/support/error.h"
+
 namespace spotweld {
 namespace {
 
 using LoopId = int;
 constexpr int kLast = std::numeric_limits<int>::max();
+constexpr int kMostStatements = 50'000;
+// Of the reductions' code and of their work, beside computing each once.
+constexpr int kMostRepeats = 4;
 
 /// What is known of a loop while statements are being placed in it.
 struct Scope {
@@ -17,6 +23,7 @@ struct Scope {
   AxisSet open;  ///< Its axis and those of the loops around it.
   /// A pass of level n can start when the passes below n, in the same parent, have ended.
   int level;
+  double trips = 1;  ///< How often its body runs in all.
   bool overwrites = false;
   std::unordered_set<ExprId> computed = {};
   std::unordered_set<ExprId> filled = {};
@@ -25,13 +32,16 @@ struct Scope {
 
 class NestBuilder {
  public:
-  NestBuilder(const Kernel& kernel, const std::vector<AxisId>& order)
-      : kernel_(kernel), order_(order) {
+  /// It gives up once it has placed more reductions, or more of their terms, than these.
+  NestBuilder(const Kernel& kernel, const std::vector<AxisId>& order,
+              int most_reductions = kMostStatements,
+              double most_terms = std::numeric_limits<double>::infinity())
+      : kernel_(kernel), order_(order), reductions_left_(most_reductions), terms_left_(most_terms) {
     loops_.add({-1});
     scopes_.add({-1, 0, 0});
   }
 
-  LoopNest run(int row_count) {
+  std::optional<LoopNest> run(int row_count) {
     LoopId row = 0;
     for (int depth = 0; depth < row_count; ++depth) {
       row = child(row, order_[static_cast<size_t>(depth)], kLast);
@@ -48,6 +58,7 @@ class NestBuilder {
       });
       append(inner, Statement::Kind::Effect, static_cast<int>(number));
     }
+    if (has_given_up()) return std::nullopt;
     for (LoopId id = 0; id < loops_.count(); ++id) {
       std::ranges::stable_sort(loops_[id].body, {},
                                [&](const Statement& statement) { return turn_of(statement, id); });
@@ -56,7 +67,14 @@ class NestBuilder {
   }
 
  private:
-  void append(LoopId in, Statement::Kind kind, int id) { loops_[in].body.push_back({kind, id}); }
+  bool has_given_up() const {
+    return statements_ > kMostStatements || reductions_left_ < 0 || terms_left_ < 0;
+  }
+
+  void append(LoopId in, Statement::Kind kind, int id) {
+    loops_[in].body.push_back({kind, id});
+    ++statements_;
+  }
 
   LoopId child(LoopId parent, AxisId axis, int level) {
     for (const Statement& statement : loops_[parent].body) {
@@ -66,7 +84,8 @@ class NestBuilder {
         return id;
     }
     if (const ExprId limit = kernel_.axis(axis).limit; limit != kNoExpr) require(limit, parent);
-    scopes_.add({parent, scopes_[parent].open | axis_set(axis), level});
+    scopes_.add({parent, scopes_[parent].open | axis_set(axis), level,
+                 scopes_[parent].trips * kernel_.volume(axis_set(axis))});
     const LoopId id = loops_.add({axis});
     append(parent, Statement::Kind::Loop, id);
     return id;
@@ -90,7 +109,7 @@ class NestBuilder {
   void require(ExprId id, LoopId from) {
     const ExprNode& node = kernel_[id];
     if (node.kind == ExprKind::Constant || node.kind == ExprKind::Parameter ||
-        node.kind == ExprKind::Axis)
+        node.kind == ExprKind::Axis || has_given_up())
       return;
     const LoopId home = home_of(node.axes, from);
     if (!scopes_[home].computed.insert(id).second) return;
@@ -112,7 +131,9 @@ class NestBuilder {
   }
 
   void place_reduction(ExprId id, LoopId home) {
+    --reductions_left_;
     const LoopId inner = open_pass_for(kernel_[id], home);
+    terms_left_ -= scopes_[inner].trips;
     append(inner, Statement::Kind::Accumulate, id);
     for (LoopId at = inner; at != home; at = scopes_[at].parent) {
       loops_[at].carries.push_back(id);
@@ -171,12 +192,36 @@ class NestBuilder {
   const std::vector<AxisId>& order_;
   LoopNest loops_;
   Table<Scope> scopes_;
+  int statements_ = 0;
+  int reductions_left_;
+  double terms_left_;
 };
 
 }  // namespace
 
 LoopNest build_loop_nest(const Kernel& kernel, const std::vector<AxisId>& order, int row_count) {
-  return NestBuilder(kernel, order).run(row_count);
+  std::optional<LoopNest> nest = NestBuilder(kernel, order).run(row_count);
+  if (!nest)
+    fail(ErrorKind::Unsupported, "a kernel would need over {} statements", kMostStatements);
+  return std::move(*nest);
+}
+
+bool repeats_reductions(const Kernel& kernel) {
+  const std::vector<ExprId> reductions = live_exprs(kernel, ExprKind::Reduce);
+  if (reductions.size() < 2) return false;
+  const AxisSet rows = row_axes(kernel);
+  double terms = 0;
+  bool has_inner = false;
+  for (const ExprId id : reductions) {
+    terms += kernel.volume(kernel[id].axes | kernel[id].bound | rows);
+    has_inner |= !is_subset(kernel[id].axes, rows);
+  }
+  if (!has_inner) return false;
+  std::vector<AxisId> order = memory_order(kernel);
+  std::ranges::stable_partition(order, [&](AxisId axis) { return has_axis(rows, axis); });
+  const int count = static_cast<int>(reductions.size());
+  return !NestBuilder(kernel, order, kMostRepeats * count, kMostRepeats * terms)
+              .run(std::popcount(rows));
 }
 
 }  // namespace spotweld

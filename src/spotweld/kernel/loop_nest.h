@@ -39,6 +39,11 @@ using LoopNest = Table<Loop>;
 /// parameters are left out: they are known everywhere.
 ///
 /// `order` has every axis, outermost first, and begins with the row axes.
+/// Throws Unsupported rather than build a nest that would take seconds to compile.
 LoopNest build_loop_nest(const Kernel& kernel, const std::vector<AxisId>& order, int row_count);
+
+/// Whether the kernel's nest would hold or run its reductions many times over. A reduction that is
+/// needed inside several passes is computed in each, and those that it needs in turn multiply.
+bool repeats_reductions(const Kernel& kernel);
 
 }  // namespace spotweld

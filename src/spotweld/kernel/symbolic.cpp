@@ -128,7 +128,7 @@ void append_structure(const Kernel& kernel, CacheKey& key) {
   }
   for (const Effect& effect : kernel.effects) {
     append(key, effect.kind, effect.id, effect.axes, effect.value, effect.ok, effect.dtype,
-           effect.overwrites, effect.streams);
+           effect.overwrites, effect.streams, effect.replaces);
     append_index(key, effect.index);
   }
 }

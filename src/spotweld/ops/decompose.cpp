@@ -5,6 +5,7 @@
 #include "spotweld/ir/reproducer.h"
 #include "spotweld/ops/edges.h"
 #include "spotweld/ops/outliner.h"
+#include "spotweld/ops/split.h"
 #include "spotweld/ops/table.h"
 
 namespace spotweld {
@@ -24,6 +25,8 @@ std::optional<Outline> decompose_call(Frame& frame, const Call& call, bool is_of
   try {
     const ops::Op* entry = ops::op_table().find(call.op);
     if (entry == nullptr) fail(ErrorKind::Unsupported, "the op table has no {}", call.op);
+    if (entry->parameter_count > 0 && call.operands.size() > entry->parameter_count)
+      fail(ErrorKind::Unsupported, "has more operands than Spotweld knows of");
     frame.graph.begin_origin(op.name());
     std::optional<ops::Outliner> outliner;
     if (is_offered) outliner.emplace(frame, call);
@@ -35,8 +38,12 @@ std::optional<Outline> decompose_call(Frame& frame, const Call& call, bool is_of
     auto outline = outliner ? std::move(*outliner).finish(results.tensors) : std::nullopt;
     for (ops::Tensor& tensor : results.tensors) ops::push(frame, std::move(tensor));
     return outline;
+  } catch (const SplitError&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::Internal) throw fault_in(frame, call, op.locate(error));
+    if (error.kind() == ErrorKind::Unsupported)
+      throw SplitError({Split::Kind::Refused, frame.call}, op.locate(error).what());
     throw op.locate(error);
   }
 }
@@ -49,7 +56,7 @@ std::optional<bool> override_for(const Call& call, const Options& options) {
 }  // namespace
 
 Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
-                     const Options& options, const MayKeep& may_keep) {
+                     const Options& options, const MayKeep& may_keep, Circumstances* circumstances) {
   if (std::ssize(arguments) != program.argument_count) {
     fail(ErrorKind::Value, "the program takes {} arguments, but got {}", program.argument_count,
          arguments.size());
@@ -57,6 +64,7 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
   Decomposed decomposed;
   Frame frame{decomposed.graph, options, program.default_dtype, program.argument_count,
               program.residence.conventions};
+  frame.circumstances = circumstances;
   frame.values.reserve(arguments.size() + 2 * program.calls.size());
   ops::Edges edges(frame, arguments, program.private_values);
   for (const Call& call : program.calls) {
@@ -67,6 +75,8 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
     } else {
       require_decomposable(call, options);
     }
+    edges.note_uses(call);
+    ++frame.call;
   }
   edges.finish(program.results, decomposed);
   decomposed.seed_count = frame.seed_count;

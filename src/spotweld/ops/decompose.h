@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "spotweld/ir/boundary.h"
+#include "spotweld/ops/circumstances.h"
 #include "spotweld/ops/composite.h"
 #include "spotweld/ops/program.h"
 #include "spotweld/support/options.h"
@@ -30,7 +31,8 @@ using ArgumentSpec = std::variant<TensorSpec, Scalar>;
 
 /// What the host hands back for one result of a program.
 struct Returned {
-  enum class From : uint8_t { Argument, Output, Nowhere };
+  /// `Result` stands for the very tensor that an earlier result is.
+  enum class From : uint8_t { Argument, Output, Result, Nowhere };
 
   From from;
   int index;
@@ -47,13 +49,14 @@ struct Replay {
 struct Decomposed {
   Graph graph;  ///< Keeps markers if an argument needs a gradient.
   std::vector<Returned> returned;
-  std::vector<int> written;  ///< The arguments that were mutated: the host bumps their versions.
+  std::vector<int> written;  ///< The arguments that were mutated.
   /// If positive, the graph has one more argument after the program's own: that many contiguous
   /// i64 seeds, one for each random op in program order, which the host draws for each run.
   int seed_count = 0;
   Boundary boundary = {};  ///< Only with markers.
   std::vector<Replay> replays = {};
   std::vector<Outline> outlines = {};  ///< Of the calls to offer the target, in program order.
+  std::vector<int> versioned = {};     ///< Those of `written` whose versions the host bumps.
 };
 
 /// Whether the target may want to run an op, such as "layer_norm", whole.
@@ -62,9 +65,11 @@ using MayKeep = std::function<bool(std::string_view op)>;
 /// Turns ATen calls into primitives for one signature, with eager's dtypes, strides and aliasing.
 /// Views become index maps and mutation becomes new values, so the graph is pure.
 ///
-/// Throws what eager would for bad input, and Unsupported for what is left to the host.
+/// Throws what eager would for bad input, and Unsupported for what is left to the host. That is a
+/// SplitError if only a part of the program is.
 Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
-                     const Options& options, const MayKeep& may_keep = {});
+                     const Options& options, const MayKeep& may_keep = {},
+                     Circumstances* circumstances = nullptr);
 
 /// Throws Unsupported if `options` keep a call whole. For when the target will not run it.
 void require_decomposable(const Call& call, const Options& options);

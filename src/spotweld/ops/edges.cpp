@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ops/split.h"
 
 namespace spotweld::ops {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 /// Leaves room in a DimSet for the dimensions that decompositions add.
 constexpr size_t kMaxRank = 56;
 
-Value contents_of(const Storage& storage) {
+Value contents_of(Storage& storage) {
   return cast(storage.read(storage.whole()), storage.dtype());
 }
 
@@ -81,7 +82,7 @@ void Edges::describe_arguments() {
   }
 }
 
-int Edges::output_of(const Storage& storage, bool is_private) {
+int Edges::output_of(Storage& storage, bool is_private) {
   const auto [output, is_new] = outputs_.emplace(&storage, std::ssize(outputs_));
   if (is_new) {
     const Layout& whole = storage.whole();
@@ -97,7 +98,7 @@ int Edges::output_of(const Storage& storage, bool is_private) {
 bool Edges::is_abandoned(int argument) const {
   const Storage& storage = tensor_at(argument).storage();
   return frame_.graph.keeps_markers() && spec_of(argument).is_donated && storage.is_overwritten() &&
-         is_dense(storage.whole());
+         is_dense(storage.whole()) && !storage.is_barely_touched();
 }
 
 Returned Edges::return_result(Ref ref) {
@@ -111,6 +112,45 @@ Returned Edges::return_result(Ref ref) {
           std::move(view)};
 }
 
+void Edges::note_uses(const Call& call) {
+  if (!frame_.graph.keeps_markers()) return;
+  const auto results = std::span(frame_.values).last(static_cast<size_t>(call.result_count));
+  for_each_ref(call.operands, [&](Ref ref) {
+    const auto* tensor = std::get_if<Tensor>(&frame_.values[static_cast<size_t>(ref.id)]);
+    if (tensor == nullptr || !tensor->is_view()) return;
+    // A call that hands it back has either done nothing, or given it a new history.
+    const bool is_returned = std::ranges::any_of(results, [&](const auto& result) {
+      return std::get<Tensor>(result).identity() == tensor->identity();
+    });
+    if (!is_returned) first_uses_.emplace(tensor->identity(), frame_.call);
+  });
+}
+
+void Edges::require_unused_views(const std::vector<Ref>& results) {
+  std::map<int, std::vector<NodeId>> used;  // By call.
+  for (const Ref ref : results) {
+    const Tensor& tensor = tensor_at(ref.id);
+    const auto use = first_uses_.find(tensor.identity());
+    if (use != first_uses_.end() && !private_.contains(ref.id))
+      used[use->second].push_back(tensor.storage().read(tensor.layout()).id());
+  }
+  if (used.empty()) return;
+  const std::vector<bool> active = find_active(frame_.graph, boundary_);
+  for (const auto& [call, views] : used) {
+    if (std::ranges::any_of(views, [&](NodeId view) { return active[view]; }))
+      throw SplitError({Split::Kind::Boundary, call}, "reads a view that the caller gets too");
+  }
+}
+
+void Edges::refuse_write(const Storage& storage, const std::string& reason) const {
+  int first = frame_.call;
+  for (const auto& [argument, call] : frame_.written) {
+    if (&tensor_at(argument).storage() == &storage) first = std::min(first, call);
+  }
+  if (first == frame_.call) fail(ErrorKind::Unsupported, "{}", reason);
+  throw SplitError({Split::Kind::Refused, first}, reason);
+}
+
 void Edges::write_back(Decomposed& decomposed) {
   if (!frame_.graph.keeps_markers()) {
     for (const auto& [base, storage] : storages_) storage->write_back();
@@ -122,30 +162,42 @@ void Edges::write_back(Decomposed& decomposed) {
     if (is_abandoned(argument)) {
       frame_.written.erase(argument);
     } else if (sharers_.at(spec_of(argument).base) > 1) {
-      fail(ErrorKind::Unsupported, "overwrites an argument that overlaps another, in training");
+      refuse_write(*storage, "overwrites an argument that overlaps another, in training");
     } else {
       overwritten[argument] = contents_of(*storage).id();
     }
   }
   const std::vector<bool> active = find_active(frame_.graph, boundary_);
   for (const auto& [argument, contents] : overwritten) {
-    const Storage& storage = *storages_.at(argument);
+    Storage& storage = *storages_.at(argument);
     boundary_.arguments[argument].lasting = Lasting::No;
     if (!active[contents] && !spec_of(argument).needs_gradient) {
       storage.write_back();
       continue;
     }
-    if (!is_nested(storage.whole()))
-      fail(ErrorKind::Unsupported, "overwrites an expanded argument");
+    if (!is_nested(storage.whole())) refuse_write(storage, "overwrites an expanded argument");
+    if (storage.is_barely_touched()) 
+ refuse_write(storage, "writes to a small part of a large tensor, in training");
     decomposed.replays.push_back({argument, output_of(storage, private_.contains(argument))});
     frame_.written.erase(argument);
   }
 }
 
 void Edges::finish(const std::vector<Ref>& results, Decomposed& decomposed) {
-  for (const Ref ref : results) decomposed.returned.push_back(return_result(ref));
+  require_unused_views(results);
+  std::map<Tensor::Identity, int> views;
+  for (const Ref ref : results) {
+    const Tensor& tensor = tensor_at(ref.id);
+    const auto next = static_cast<int>(decomposed.returned.size());
+    const int first = tensor.is_view() ? views.emplace(tensor.identity(), next).first->second : next;
+    decomposed.returned.push_back(first == next ? return_result(ref)
+                                                : Returned{Returned::From::Result, first, {}});
+  }
   write_back(decomposed);
-  decomposed.written.assign(frame_.written.begin(), frame_.written.end());
+  for (const auto& [argument, call] : frame_.written) {
+    decomposed.written.push_back(argument);
+    if (frame_.versioned.contains(argument)) decomposed.versioned.push_back(argument);
+  }
   decomposed.boundary = std::move(boundary_);
 }
 

@@ -18,6 +18,9 @@ class Edges {
   Edges(Frame& frame, std::span<const ArgumentSpec> arguments,
         const std::vector<Ref>& private_values);
 
+  /// After each call's results have been pushed.
+  void note_uses(const Call& call);
+
   void finish(const std::vector<Ref>& results, Decomposed& decomposed);
 
  private:
@@ -25,11 +28,15 @@ class Edges {
   const Tensor& tensor_at(int id) const;
   Tensor bind(int argument);
   /// Each storage is one output, however many results are views of it.
-  int output_of(const Storage& storage, bool is_private);
+  int output_of(Storage& storage, bool is_private);
   Returned return_result(Ref ref);
   /// Whether the writes to an argument go to new memory instead, since nothing could tell.
   bool is_abandoned(int argument) const;
   void write_back(Decomposed& decomposed);
+  [[noreturn]] void refuse_write(const Storage& storage, const std::string& reason) const;
+  /// The host makes a view from its base after the kernels have run, so the gradients of uses inside
+  /// would never pass through it. If the user can reach it, those uses must take it as an argument.
+  void require_unused_views(const std::vector<Ref>& results);
   void describe_arguments();
 
   Frame& frame_;
@@ -38,6 +45,7 @@ class Edges {
   std::map<int, std::shared_ptr<Storage>> storages_;  // By the argument whose address they have.
   std::map<int, int> sharers_;                        // How many arguments name each base.
   std::map<const Storage*, int> outputs_;
+  std::map<Tensor::Identity, int> first_uses_;  // The first call that reads each view.
   Boundary boundary_;
 };
 

@@ -1,6 +1,8 @@
 #include "spotweld/ops/op_call.h"
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ops/promotion.h"
+#include "spotweld/ops/split.h"
 
 namespace spotweld::ops {
 namespace {
@@ -34,6 +36,21 @@ bool eager_writes_repeats(std::string_view op) {
 
 }  // namespace
 
+Circumstances::Number* Frame::varying(Ref ref) const {
+  if (circumstances == nullptr || ref.id >= std::ssize(circumstances->numbers)) return nullptr;
+  Circumstances::Number& number = circumstances->numbers[static_cast<size_t>(ref.id)];
+  return number.varies ? &number : nullptr;
+}
+
+const Scalar* Frame::read_number(Ref ref) const {
+  if (Circumstances::Number* number = varying(ref)) number->is_read = true;
+  return std::get_if<Scalar>(&values.at(ref.id));
+}
+
+bool OpCall::is_on(Mode mode) const {
+  return frame_.circumstances != nullptr && frame_.circumstances->ask(mode);
+}
+
 const Operand& OpCall::operand(size_t i) const {
   ensure(i < call_.operands.size(), "a call has all of its schema's operands");
   return call_.operands[i];
@@ -49,15 +66,32 @@ bool OpCall::is_tensor(size_t i) const {
 Tensor OpCall::tensor_of(const Operand& operand) const {
   if (const Ref* ref = std::get_if<Ref>(&operand.value)) {
     if (const auto* tensor = std::get_if<Tensor>(&frame_.values.at(ref->id))) return *tensor;
+    if (Circumstances::Number* number = frame_.varying(*ref)) {
+      return Tensor::wrap_argument(graph(), ref->id, std::get<Scalar>(frame_.values[ref->id]),
+                                   number->is_read);
+    }
   }
   return Tensor::wrap(graph(), scalar_of(operand));
 }
 
 Scalar OpCall::scalar_of(const Operand& operand) const {
   if (const Ref* ref = std::get_if<Ref>(&operand.value)) {
-    if (const auto* number = std::get_if<Scalar>(&frame_.values.at(ref->id))) return *number;
+    if (const Scalar* number = frame_.read_number(*ref)) return *number;
   }
   return expect<Scalar>(operand, "a number");
+}
+
+Value OpCall::parameter(size_t i, DType dtype) const {
+  const Ref* ref = std::get_if<Ref>(&operand(i).value);
+  if (ref == nullptr || frame_.varying(*ref) == nullptr || !is_float(dtype))
+    return graph().constant(checked_cast(scalar(i), dtype));
+  checked_cast(std::get<Scalar>(frame_.values[ref->id]), dtype);  // See kind_of_number.
+  return tensor(i).value(dtype);
+}
+
+bool OpCall::is_always(size_t i, double value) const {
+  const Ref* ref = std::get_if<Ref>(&operand(i).value);
+  return (ref == nullptr || frame_.varying(*ref) == nullptr) && real(i) == value;
 }
 
 std::optional<Tensor> OpCall::optional_tensor(size_t i) const {
@@ -121,6 +155,11 @@ Tensor OpCall::result(Value value, DType dtype, Dims strides) const {
 }
 
 void OpCall::write(const Tensor& destination, Value value) const {
+  write_unseen(destination, value);
+  if (const auto argument = destination.root_argument()) frame_.versioned.insert(*argument);
+}
+
+void OpCall::write_unseen(const Tensor& destination, Value value) const {
   const Layout& layout = destination.layout();
   for (size_t d = 0; d < destination.rank(); ++d) {
     if (layout.sizes[d] > 1 && layout.strides[d] == 0 && destination.count() > 0) {
@@ -135,10 +174,15 @@ void OpCall::write(const Tensor& destination, Value value) const {
   }
   destination.storage().write(layout,
                               broadcast(round_for(value, destination.dtype()), layout.sizes));
-  if (const auto argument = destination.root_argument()) frame_.written.insert(*argument);
+  if (const auto argument = destination.root_argument()) 
+    frame_.written.emplace(*argument, frame_.call);
 }
 
 Value OpCall::draw_seed() const {
+  const Split to_host{Split::Kind::Delegated, frame_.call};
+  if (frame_.options.eager_random) throw SplitError(to_host, "the option eager_random is on");
+  if (is_on(Mode::MayBeReplayed))
+    throw SplitError(to_host, "a checkpoint must be able to draw the same numbers in PyTorch");
   return graph().input(frame_.seed_argument, DType::I64, {{}, {}, frame_.seed_count++});
 }
 

@@ -1,10 +1,12 @@
 #pragma once
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "spotweld/ops/circumstances.h"
 #include "spotweld/ops/tensor.h"
 #include "spotweld/support/options.h"
 
@@ -19,7 +21,15 @@ struct Frame {
   Conventions conventions = {};
   int seed_count = 0;
   std::vector<std::variant<Tensor, Scalar>> values = {};  ///< By Ref.
-  std::set<int> written = {};                             ///< Mutated arguments.
+  std::map<int, int> written = {};  ///< Mutated arguments, and the first call that writes to each.
+  std::set<int> versioned = {};     ///< Those of them whose change autograd learns of.
+  int call = 0;                     ///< The one being decomposed.
+  Circumstances* circumstances = nullptr;
+
+  /// What is known of a value that is a number argument which varies, or else null.
+  Circumstances::Number* varying(Ref ref) const;
+  /// The value of a number, on which the plan then depends. Null for a tensor.
+  const Scalar* read_number(Ref ref) const;
 };
 
 /// One call as its decomposition sees it. Operands are found by their position in the schema.
@@ -34,6 +44,7 @@ class OpCall {
   Graph& graph() const { return frame_.graph; }
   DType default_dtype() const { return frame_.default_dtype; }
   const Conventions& conventions() const { return frame_.conventions; }
+  bool is_on(Mode mode) const;
   /// Without the overload.
   std::string name() const { return call_.op.substr(0, call_.op.find('.')); }
 
@@ -52,6 +63,13 @@ class OpCall {
   int64_t integer(size_t i) const { return scalar(i).as_int(); }
   double real(size_t i) const { return scalar(i).as_double(); }
   bool flag(size_t i) const { return has(i) && scalar(i).as_bool(); }
+  /// A number, checked to be in the range of `dtype` and rounded to it. Unlike `scalar`, it leaves
+  /// the plan free to serve other values.
+  Value parameter(size_t i, DType dtype) const;
+  /// Whether a number is known to have this value in every call that the plan serves.
+  bool is_always(size_t i, double value) const;
+  /// Of a number: bool, i64 or f64.
+  DType dtype_of_number(size_t i) const { return tensor(i).dtype(); }
   /// A lone number is a list of one, and None an empty list.
   std::vector<Scalar> scalars(size_t i) const;
   Dims integers(size_t i) const;
@@ -65,6 +83,8 @@ class OpCall {
 
   /// Overwrites the elements of `destination` with `value`, broadcast and converted.
   void write(const Tensor& destination, Value value) const;
+  /// The same, but autograd does not learn of it, as of a norm's running statistics.
+  void write_unseen(const Tensor& destination, Value value) const;
 
   /// A 0-d i64 that the host draws afresh for each run. A random op takes exactly one.
   Value draw_seed() const;

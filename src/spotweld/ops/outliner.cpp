@@ -16,7 +16,7 @@ void resolve(const Frame& frame, Operand& operand, std::vector<Tensor>& tensors)
   const Ref* ref = std::get_if<Ref>(&operand.value);
   if (ref == nullptr) return;
   const auto& value = frame.values.at(static_cast<size_t>(ref->id));
-  if (const auto* number = std::get_if<Scalar>(&value)) {
+  if (const Scalar* number = frame.read_number(*ref)) {
     operand.value = *number;
   } else {
     operand.value = Ref{static_cast<int>(tensors.size())};

@@ -8,16 +8,6 @@
 namespace spotweld::ops {
 namespace {
 
-/// The dimensions longer than 1, outermost in memory first.
-std::vector<size_t> memory_order(const Layout& layout) {
-  std::vector<size_t> order;
-  for (size_t d = 0; d < layout.sizes.size(); ++d) {
-    if (layout.sizes[d] > 1) order.push_back(d);
-  }
-  std::ranges::sort(order, std::greater(), [&](size_t d) { return layout.strides[d]; });
-  return order;
-}
-
 /// One row for each of the `rank` operand dimensions, with no steps yet.
 prim::View blank_map(size_t rank, size_t result_rank) {
   return {Dims(rank, 0), std::vector<Dims>(rank, Dims(result_rank, 0))};
@@ -25,7 +15,7 @@ prim::View blank_map(size_t rank, size_t result_rank) {
 
 /// One layout as an affine function of another's dimensions, after merging neighbours of those.
 struct Placement {
-  std::vector<size_t> order;  ///< The outer layout's memory_order.
+  std::vector<size_t> order;  ///< The outer layout's long dimensions, outermost first.
   Layout merged;              ///< Those dimensions, with some neighbours joined.
   prim::View map;             ///< Into `merged`.
 
@@ -65,7 +55,7 @@ std::optional<Placement> place(const Layout& outer, const Layout& inner) {
       inner.offset >= outer.offset && inner.offset + inner.span() <= outer.offset + outer.span();
   if (!in_range || !is_nested(outer)) return std::nullopt;
 
-  const std::vector<size_t> order = memory_order(outer);
+  const std::vector<size_t> order = outermost_first(outer);
   Layout merged{{}, {}, outer.offset};
   for (const size_t d : order) {
     merged.sizes.push_back(outer.sizes[d]);
@@ -96,22 +86,28 @@ bool differ_modulo(int64_t modulus, const Layout& a, const Layout& b) {
   return width(a) <= gap && gap + width(b) <= modulus;
 }
 
-/// Overlays a patch that is a range along each dimension of `layout`, with no division or gather.
-std::optional<Value> overlay_box(Value under, const Layout& layout, const Patch& patch) {
-  const auto placement = place(layout, patch.layout);
-  if (!placement || placement->has_merged()) return std::nullopt;
+/// A range along each dimension of some layout.
+struct Box {
+  Layout layout;
+  Dims starts;
+};
 
-  Layout box{Dims(layout.sizes.size(), 1), layout.strides, patch.layout.offset};
-  Dims starts(layout.sizes.size(), 0);
-  for (size_t i = 0; i < placement->order.size(); ++i) {
-    const size_t d = placement->order[i];
-    starts[d] = placement->map.starts[i];
-    for (size_t k = 0; k < patch.layout.sizes.size(); ++k) {
-      box.sizes[d] += placement->map.steps[i][k] * (patch.layout.sizes[k] - 1);
-    }
+std::optional<Box> as_box(const Layout& outer, const Layout& inner) {
+  const std::optional<prim::View> map = view_within(outer, inner);
+  if (!map) return std::nullopt;
+  Layout box{Dims(outer.sizes.size(), 1), outer.strides, inner.offset};
+  for (size_t d = 0; d < box.sizes.size(); ++d) {
+    for (size_t k = 0; k < inner.sizes.size(); ++k)
+      box.sizes[d] += map->steps[d][k] * (inner.sizes[k] - 1);
   }
-  if (!covers(patch.layout, box)) return std::nullopt;
+  return covers(inner, box) ? std::optional(Box{box, map->starts}) : std::nullopt;
+}
 
+/// Overlays a patch that is a box, with no division or gather.
+std::optional<Value> overlay_box(Value under, const Layout& layout, const Patch& patch) {
+  const std::optional<Box> found = as_box(layout, patch.layout);
+  if (!found) return std::nullopt;
+  const auto& [box, starts] = *found;
   Value over = extract(patch, box);
   Value inside = under.graph().constant(true, box.sizes);
   for (size_t d = 0; d < starts.size(); ++d) {
@@ -127,12 +123,12 @@ std::optional<Value> overlay_box(Value under, const Layout& layout, const Patch&
 Value overlay_by_address(Value under, const Layout& layout, const Patch& patch) {
   Graph& graph = under.graph();
   Value rest = graph.constant(layout.offset - patch.layout.offset, layout.sizes);
-  for (const size_t d : memory_order(layout)) {
+  for (const size_t d : outermost_first(layout)) {
     rest = rest + positions(graph, layout.sizes, d) * layout.strides[d];
   }
   Value inside = rest >= 0;
   std::vector<Value> where(patch.layout.sizes.size(), graph.constant(0));
-  for (const size_t d : memory_order(patch.layout)) {
+  for (const size_t d : outermost_first(patch.layout)) {
     where[d] = rest / patch.layout.strides[d];
     rest = rest % patch.layout.strides[d];
     inside = inside & (where[d] < patch.layout.sizes[d]);
@@ -142,16 +138,6 @@ Value overlay_by_address(Value under, const Layout& layout, const Patch& patch) 
 }
 
 }  // namespace
-
-bool is_nested(const Layout& layout) {
-  const std::vector<size_t> order = memory_order(layout);
-  int64_t span = 1;
-  for (auto d = order.rbegin(); d != order.rend(); ++d) {
-    if (layout.strides[*d] < span) return false;
-    span += (layout.sizes[*d] - 1) * layout.strides[*d];
-  }
-  return true;
-}
 
 bool are_disjoint(const Layout& a, const Layout& b) {
   if (a.span() == 0 || b.span() == 0) return true;
@@ -164,20 +150,31 @@ bool covers(const Layout& outer, const Layout& inner) {
   return outer == inner || place(outer, inner).has_value();
 }
 
+std::optional<prim::View> view_within(const Layout& outer, const Layout& inner) {
+  const auto placement = place(outer, inner);
+  if (!placement || placement->has_merged()) return std::nullopt;
+  prim::View map = blank_map(outer.sizes.size(), inner.sizes.size());
+  for (size_t i = 0; i < placement->order.size(); ++i) {
+    map.starts[placement->order[i]] = placement->map.starts[i];
+    map.steps[placement->order[i]] = placement->map.steps[i];
+  }
+  return map;
+}
+
+Layout joined_for(const Layout& outer, const Layout& inner) {
+  const auto placement = place(outer, inner);
+  return placement && placement->has_merged() ? placement->merged : outer;
+}
+
+bool is_box(const Layout& outer, const Layout& inner) { return as_box(outer, inner).has_value(); }
+
 Value extract(const Patch& patch, const Layout& layout) {
   if (patch.layout == layout) return patch.value;
+  if (auto map = view_within(patch.layout, layout))
+    return view(patch.value, layout.sizes, std::move(*map));
   const auto placement = place(patch.layout, layout);
   ensure(placement.has_value(), "a patch covers what is extracted from it");
   const std::vector<size_t>& order = placement->order;
-
-  if (!placement->has_merged()) {
-    prim::View map = blank_map(patch.value.rank(), layout.sizes.size());
-    for (size_t i = 0; i < order.size(); ++i) {
-      map.starts[order[i]] = placement->map.starts[i];
-      map.steps[order[i]] = placement->map.steps[i];
-    }
-    return view(patch.value, layout.sizes, std::move(map));
-  }
   Dims permutation(order.begin(), order.end());
   for (size_t d = 0; d < patch.value.rank(); ++d) {
     if (patch.value.size(d) == 1) permutation.push_back(static_cast<int64_t>(d));

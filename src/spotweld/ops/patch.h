@@ -10,11 +10,8 @@ namespace spotweld::ops {
 struct Patch {
   Layout layout;
   Value value;
+  int origin = -1;  ///< The op that wrote it.
 };
-
-/// Whether each stride steps over everything that the smaller ones reach. Then no two elements
-/// share an address, and division finds the element at an address.
-bool is_nested(const Layout& layout);
 
 /// These two may answer false when the truth is hard to see.
 bool are_disjoint(const Layout& a, const Layout& b);
@@ -22,6 +19,16 @@ bool covers(const Layout& outer, const Layout& inner);
 
 /// The elements at `layout`, which the patch covers.
 Value extract(const Patch& patch, const Layout& layout);
+
+/// The view of `outer`'s dimensions that gives the elements at `inner`, if there is one.
+std::optional<prim::View> view_within(const Layout& outer, const Layout& inner);
+
+/// The same elements as `outer`, which covers `inner`, with as many dimensions joined as it takes
+/// for `inner` to be a view of them.
+Layout joined_for(const Layout& outer, const Layout& inner);
+
+/// Whether `inner` is a range along each dimension of `outer`.
+bool is_box(const Layout& outer, const Layout& inner);
 
 /// `under` holds the elements at `layout`. Replaces those that the patch has too.
 Value overlay(Value under, const Layout& layout, const Patch& patch);

@@ -53,9 +53,8 @@ DType promote(DType a, DType b) {
 DType common_dtype(const std::vector<Tensor>& operands, DType default_dtype) {
   std::array<std::optional<DType>, 3> tiers;  // With dimensions, 0-d, numbers.
   for (const Tensor& operand : operands) {
-    const auto& number = operand.number();
-    const DType dtype = number ? natural_dtype(*number, default_dtype) : operand.dtype();
-    auto& tier = tiers.at(number ? 2 : (operand.rank() == 0 ? 1 : 0));
+    const DType dtype = operand.is_number() && is_float(operand.dtype()) ? default_dtype : operand.dtype();
+    auto& tier = tiers.at(operand.is_number() ? 2 : (operand.rank() == 0 ? 1 : 0));
     tier = promote(tier.value_or(dtype), dtype);
   }
   DType common = DType::Bool;
@@ -63,10 +62,6 @@ DType common_dtype(const std::vector<Tensor>& operands, DType default_dtype) {
     if (tier && kind_of(*tier) > kind_of(common)) common = *tier;
   }
   return common;
-}
-
-DType natural_dtype(Scalar number, DType default_dtype) {
-  return is_float(number.dtype()) ? default_dtype : number.dtype();
 }
 
 bool can_store(DType result, DType destination) { return kind_of(result) <= kind_of(destination); }

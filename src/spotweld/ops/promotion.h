@@ -31,9 +31,6 @@ DType promote(DType a, DType b);
 /// higher kind (bool, integer, float) than the rest.
 DType common_dtype(const std::vector<Tensor>& operands, DType default_dtype);
 
-/// The dtype of a tensor made from this number alone.
-DType natural_dtype(Scalar number, DType default_dtype);
-
 /// Whether a result may be stored in a tensor of another dtype: not in one of a lower kind.
 bool can_store(DType result, DType destination);
 

@@ -99,6 +99,39 @@ Value Selection::add_to(Value base, Value values) const {
   return base + scatter_add(masked(*this, broadcast(values, sizes)), where, base.sizes());
 }
 
+Value Selection::assign_to(Value base, Value values) const {
+  return update(base, where, broadcast(values, sizes));
+}
+
+Selection Selection::through(const prim::View& map, const Dims& operand) const {
+  Graph& graph = where.at(0).graph();
+  // Positions that only count must stay views of an Iota, which is how kernels know them.
+  prim::View counted{map.starts, std::vector(operand.size(), Dims(sizes.size()))};
+  std::vector<std::optional<Value>> loaded(operand.size());
+  for (size_t k = 0; k < where.size(); ++k) {
+    const Node node = where[k].node();
+    const auto* walk = node.as<prim::View>();
+    const bool counts =
+        walk != nullptr && graph[node.operands[0]].is<prim::Iota>() && node.sizes == sizes;
+    for (size_t d = 0; d < operand.size(); ++d) {
+      const int64_t step = map.steps[d][k];
+      if (counts) {
+        counted.starts[d] += step * walk->starts[0];
+        for (size_t i = 0; i < sizes.size(); ++i) counted.steps[d][i] += step * walk->steps[0][i];
+      } else if (step != 0) {
+        loaded[d] = loaded[d] ? *loaded[d] + where[k] * step : where[k] * step;
+      }
+    }
+  }
+  Selection outer{sizes, positions_of(graph, counted, sizes, operand), is_valid};
+  for (size_t d = 0; d < operand.size(); ++d) {
+    if (!loaded[d]) continue;
+    const bool is_still = std::ranges::all_of(counted.steps[d], std::logical_not());
+    outer.where[d] = is_still ? *loaded[d] + counted.starts[d] : *loaded[d] + outer.where[d];
+  }
+  return outer;
+}
+
 Tensor at_least_vector(const Tensor& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
 
 void require_index_dtype(const Tensor& index, ErrorKind kind) {

@@ -19,6 +19,10 @@ struct Selection {
   Value read(Value source) const;
   /// `base`, with each of `values` added to the element that it selects.
   Value add_to(Value base, Value values) const;
+  /// The same, with each in place of that element.
+  Value assign_to(Value base, Value values) const;
+  /// If these are elements of a View: the same ones in its operand, which has these sizes.
+  Selection through(const prim::View& map, const Dims& operand) const;
 };
 
 /// A 0-d tensor counts as a vector of one element.

@@ -1,5 +1,7 @@
 #include "spotweld/ops/statistics.h"
 
+#include "spotweld/ops/shaping.h"
+
 #include <algorithm>
 
 #include "spotweld/ir/derivative.h"
@@ -139,6 +141,26 @@ Value flat_positions(Graph& graph, const Dims& sizes, DimSet dims) {
     flat = flat ? *flat * sizes[d] + position : position;
   }
   return flat ? *flat : graph.constant(Scalar(0).to(dtype), sizes);
+}
+
+/// Within a block, each running total is a masked sum of its own. The blocks' totals are scanned in
+/// turn, so the work stays linear and no primitive has to carry a value from element to element.
+Value running_totals(Value x, size_t dim) {
+  constexpr int64_t kBlock = 32;
+  const int64_t size = x.size(dim);
+  if (size <= kBlock) {
+    const Value term = positions(x.graph(), unsqueeze(x, dim).sizes(), dim + 1);
+    const Value last = positions(x.graph(), unsqueeze(x, dim + 1).sizes(), dim);
+    return squeeze(sum(select(term <= last, unsqueeze(x, dim), 0), dim_set(dim + 1)),
+                   dim_set(dim + 1));
+  }
+  const Value padded = pad(x, dim, 0, round_up(size, kBlock) - size, 0);
+  Dims sizes = unsqueeze(x, dim).sizes();
+  sizes[dim] = ceil_div(size, kBlock);
+  sizes[dim + 1] = kBlock;
+  const Value blocks = reshape(padded, sizes);
+  const Value before = pad(running_totals(sum(blocks, dim_set(dim + 1)), dim), dim, 1, -1, 0);
+  return slice(reshape(before + running_totals(blocks, dim + 1), padded.sizes()), dim, 0, size);
 }
 
 }  // namespace spotweld::ops

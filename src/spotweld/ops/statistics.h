@@ -33,6 +33,9 @@ Value softmax(Value x, DimSet dims);
 Value safe_softmax(Value x, DimSet dims);
 Value log_softmax(Value x, DimSet dims);
 
+/// The sums up to and including each element along `dim`. They cost ten times a real scan.
+Value running_totals(Value x, size_t dim);
+
 /// Each element's row-major position among the elements along `dims`: i32 where that is enough.
 Value flat_positions(Graph& graph, const Dims& sizes, DimSet dims);
 

@@ -4,10 +4,26 @@
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/derivative.h"
+#include "spotweld/ops/composite.h"
 #include "spotweld/ops/dependence.h"
 
 namespace spotweld::ops {
 namespace {
+
+/// Sweeping so few elements takes less time than one of eager's ops does.
+constexpr int64_t kFewElements = 4096;
+constexpr size_t kMostSelections = 4;
+constexpr size_t kMostSelectionsOfFew = 16;
+
+/// How many elements a value changes, if it is made by changing another in place.
+std::optional<int64_t> scattered_count(Value value) {
+  const Graph& graph = value.graph();
+  NodeId id = unmarked(graph, value.id());
+  if (const auto* map = graph[id].as<prim::Map>(); map != nullptr && map->fn == Fn::Add)
+    id = graph[id].operands[1];
+  if (!graph[id].is<prim::Update>() && !graph[id].is<prim::Scatter>()) return std::nullopt;
+  return graph[graph[id].operands[0]].count();
+}
 
 /// What an op leaves in a tensor is marked once, however often the op moves it.
 Value marked(Value contents) {
@@ -29,6 +45,10 @@ Storage::Storage(Value contents, DType dtype, Dims strides)
       dtype_(dtype),
       whole_{contents.sizes(), std::move(strides)},
       patches_{{whole_, marked(contents)}} {}
+
+bool Storage::dwarfs(int64_t elements, int64_t touched) {
+  return elements - 2 * touched > kFewElements;
+}
 
 /// Even a view of no elements gives its tensor a gradient, of zeros.
 Value Storage::read_nothing(const Dims& sizes) const {
@@ -52,7 +72,47 @@ Value Storage::read_argument(const Layout& layout) const {
   return graph_->input(*argument_, dtype_, layout);
 }
 
-Value Storage::read(const Layout& layout) const {
+bool Storage::is_best_selected() const {
+  const auto writes = std::span(patches_).subspan(has_base() ? 1 : 0);
+  if (element_count(whole_.sizes) <= kFewElements) return writes.size() <= kMostSelectionsOfFew;
+  if (writes.size() > kMostSelections) return false;
+  int64_t touched = 0;
+  for (const Patch& patch : writes) {
+    if (!is_box(whole_, patch.layout)) return false;
+    touched += patch.value.count();
+  }
+  // Computing the base sweeps every element anyway.
+  const bool is_computed = has_base() && !scattered_count(patches_[0].value) &&
+                           !(*graph_)[unmarked(*graph_, patches_[0].value.id())].is_arbitrary();
+  return is_computed || !dwarfs(element_count(whole_.sizes), touched);
+}
+
+bool Storage::merge() {
+  if (!is_nested(whole_)) return false;
+  const auto writes = std::span(patches_).subspan(has_base() ? 1 : 0);
+  Layout frame = has_base() ? patches_[0].layout : whole_;
+  DType dtype = has_base() ? patches_[0].value.dtype() : dtype_;
+  for (const Patch& patch : writes) {
+    frame = joined_for(frame, patch.layout);
+    dtype = std::max(dtype, patch.value.dtype());
+  }
+  const auto is_within = [&](const Patch& patch) { return view_within(frame, patch.layout); };
+  if (!std::ranges::all_of(writes, [&](const Patch& patch) { return is_within(patch).has_value(); }))
+    return false;
+
+  Value merged = cast(has_base() ? extract(patches_[0], frame) : read_argument(frame), dtype);
+  const auto reader = static_cast<int>(graph_->origins().size()) - 1;
+  for (const Patch& patch : writes) {
+    graph_->resume_origin(patch.origin);
+    merged = update(merged, positions_of(*graph_, *is_within(patch), patch.layout.sizes, frame.sizes),
+                    cast(patch.value, dtype));
+  }
+  patches_ = {{frame, distinct(merged)}};
+  graph_->resume_origin(reader);
+  return true;
+}
+
+Value Storage::read(const Layout& layout) {
   if (element_count(layout.sizes) == 0) return read_nothing(layout.sizes);
 
   const Patch* covering = nullptr;
@@ -64,19 +124,20 @@ Value Storage::read(const Layout& layout) const {
       partial.push_back(&*patch);
     }
   }
-  // Writes are usually boxes of the whole tensor, though seldom of another view.
-  if (!partial.empty() && layout != whole_ && covers(whole_, layout)) {
-    return extract({whole_, read(whole_)}, layout);
+  // To autograd, a view is made of the whole tensor as it now is, whose gradient the user may want.
+  const bool needs_history = graph_->keeps_markers() && is_float(dtype_) &&
+                             patches_.size() > (has_base() ? 1U : 0U);
+  if ((needs_history || !partial.empty()) && covers(whole_, layout)) {
+    if (!is_best_selected() && merge()) return extract(patches_[0], layout);
+    // Writes are usually boxes of the whole tensor, though seldom of another view.
+    if (layout != whole_) return extract({whole_, read(whole_)}, layout);
   }
   ensure(covering != nullptr || is_argument(), "a view stays inside its storage");
   Value value = covering != nullptr ? extract(*covering, layout) : read_argument(layout);
   for (auto patch = partial.rbegin(); patch != partial.rend(); ++patch) {
     value = overlay(value, layout, **patch);
   }
-  // To autograd, a write to any part is in the history of every part.
-  const bool misses_writes = graph_->keeps_markers() && !patches_.empty() && layout != whole_ &&
-                             covering != &patches_.back();
-  return misses_writes ? depending_on(value, {patches_.back().value}) : value;
+  return value;
 }
 
 void Storage::write(const Layout& layout, Value value) {
@@ -90,15 +151,16 @@ void Storage::write(const Layout& layout, Value value) {
     fail(ErrorKind::Unsupported, "writes through sizes {} and strides {}, which may overlap",
          to_string(layout.sizes), to_string(layout.strides));
   }
-  if (graph_->keeps_markers() && !covers(layout, whole_)) {
-    value = depending_on(value, {patches_.empty() ? graph_->input(*argument_, dtype_, whole_)
-                                                  : patches_.back().value});
-  }
-  std::erase_if(patches_, [&](const Patch& old) { return covers(layout, old.layout); });
-  patches_.push_back({layout, marked(value)});
+  touched_ += scattered_count(value).value_or(value.count());
+  // To autograd, what a part held before stays in the history, with a gradient of zeros.
+  if (!graph_->keeps_markers() || covers(layout, whole_))
+    std::erase_if(patches_, [&](const Patch& old) { return covers(layout, old.layout); });
+  patches_.push_back({layout, marked(value), static_cast<int>(graph_->origins().size()) - 1});
 }
 
-void Storage::write_back() const {
+void Storage::write_back() {
+  // Otherwise the order of the writes would send the first, which is as large as all, on a detour.
+  if (patches_.size() > 1 && has_base() && scattered_count(patches_[0].value)) merge();
   for (const Patch& patch : patches_) {
     graph_->write(*argument_, patch.layout, cast(patch.value, dtype_));
   }

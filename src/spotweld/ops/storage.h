@@ -9,7 +9,9 @@ namespace spotweld::ops {
 /// The memory behind some tensors, as the list of values written to it so far.
 ///
 /// A write only joins the list. A read looks back through it, so the cost of merging writes is paid
-/// only where the program needs them merged.
+/// only where the program needs them merged. A few writes are merged by selecting, which fuses with
+/// anything but costs every element that is read. Otherwise they become updates, which cost what
+/// they touch.
 class Storage {
  public:
   /// The memory of an argument, whose own layout is `whole`.
@@ -24,16 +26,27 @@ class Storage {
 
   bool is_overwritten() const { return is_argument() && !patches_.empty(); }
 
+  /// Whether so few elements were written that a sweep of all would take far longer.
+  bool is_barely_touched() const { return dwarfs(element_count(whole_.sizes), touched_); }
+  static bool dwarfs(int64_t elements, int64_t touched);
+
+  /// Tells the views of this memory apart.
+  int number_a_view() { return ++views_; }
+
   /// A 16-bit float comes back as float32 if it was written so.
-  Value read(const Layout& layout) const;
+  Value read(const Layout& layout);
   void write(const Layout& layout, Value value);
 
   /// Makes the writes to an argument results of the graph.
-  void write_back() const;
+  void write_back();
 
  private:
   Value read_nothing(const Dims& sizes) const;
   Value read_argument(const Layout& layout) const;
+  bool has_base() const { return !patches_.empty() && covers(patches_[0].layout, whole_); }
+  bool is_best_selected() const;
+  /// Makes the patches one, by updates, unless some do not lie within `whole_`.
+  bool merge();
 
   Graph* graph_;
   DType dtype_;
@@ -41,6 +54,8 @@ class Storage {
   std::optional<int> argument_;
   bool needs_gradient_ = false;
   std::vector<Patch> patches_;  // Oldest first.
+  int64_t touched_ = 0;
+  int views_ = 0;
 };
 
 }  // namespace spotweld::ops

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/schemas.h"
 
 namespace spotweld::ops {
 namespace {
@@ -50,6 +51,7 @@ std::string in_place_name(std::string_view name) {
 }
 
 void Table::insert(std::string_view name, Op op) {
+  op.parameter_count = each_parameter(known_parameters(name)).size();
   ensure(ops_.emplace(name, std::move(op)).second, "each op has one entry");
 }
 

@@ -27,6 +27,7 @@ struct Op {
   Decomposition decompose;
   /// Whether a call may write to a tensor. Null for an op that never does.
   bool (*may_write)(const Call&) = nullptr;
+  size_t parameter_count = 0;  ///< Of the schema that it was written for.
 };
 
 class Table {

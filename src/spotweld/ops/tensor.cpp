@@ -24,20 +24,33 @@ Tensor Tensor::wrap(Graph& graph, Scalar number) {
   return tensor;
 }
 
+Tensor Tensor::wrap_argument(Graph& graph, int argument, Scalar example, bool& is_read) {
+  Tensor tensor = fresh(graph.input(argument, example.dtype(), {}), example.dtype(), {});
+  tensor.number_ = example;
+  tensor.is_number_read_ = &is_read;
+  return tensor;
+}
+
+const std::optional<Scalar>& Tensor::number() const {
+  if (is_number_read_ != nullptr) *is_number_read_ = true;
+  return number_;
+}
+
 Value Tensor::value(DType dtype) const {
-  return number_ ? graph().constant(number_->to(dtype)) : cast(storage_->read(layout_), dtype);
+  if (number_ && is_number_read_ == nullptr) return graph().constant(number_->to(dtype));
+  return cast(storage_->read(layout_), dtype);
 }
 
 Value Tensor::operand(DType dtype) const {
   const DType computed = compute_dtype(dtype);
-  if (number_) return graph().constant(number_->to(dtype).to(computed));
+  if (number_ && is_number_read_ == nullptr) return graph().constant(number_->to(dtype).to(computed));
   return dtype == this->dtype() ? value(computed) : cast(value(dtype), computed);
 }
 
 Tensor Tensor::view(Layout layout) const {
   Tensor tensor(storage_, std::move(layout));
   tensor.argument_ = argument_;
-  tensor.is_view_ = true;
+  tensor.view_number_ = storage_->number_a_view();
   return tensor;
 }
 

@@ -2,6 +2,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "spotweld/ops/storage.h"
 #include "spotweld/ops/strides.h"
@@ -16,6 +17,9 @@ class Tensor {
   static Tensor fresh(Value contents, DType dtype, Dims strides);
   /// A Python number in a tensor's place: it has no dimensions, and the least say in promotion.
   static Tensor wrap(Graph& graph, Scalar number);
+  /// The same for a number that kernels read from an argument. It is `example` in the call that is
+  /// being planned, and asking for that sets `is_read`, since the plan then serves no other.
+  static Tensor wrap_argument(Graph& graph, int argument, Scalar example, bool& is_read);
 
   Graph& graph() const { return storage_->graph(); }
   DType dtype() const { return storage_->dtype(); }
@@ -24,10 +28,14 @@ class Tensor {
   int64_t size(size_t dim) const { return layout_.sizes.at(dim); }
   size_t rank() const { return layout_.sizes.size(); }
   int64_t count() const { return element_count(layout_.sizes); }
-  const std::optional<Scalar>& number() const { return number_; }
+  bool is_number() const { return number_.has_value(); }
+  const std::optional<Scalar>& number() const;
 
   Storage& storage() const { return *storage_; }
-  bool is_view() const { return is_view_; }
+  bool is_view() const { return view_number_ != 0; }
+  /// Equal for two that are one tensor to the user, and not merely views of the same elements.
+  using Identity = std::tuple<const Storage*, int, std::optional<int>>;
+  Identity identity() const { return {storage_.get(), view_number_, argument_}; }
   /// The argument that this is, or is a view of.
   std::optional<int> root_argument() const { return argument_; }
 
@@ -50,7 +58,8 @@ class Tensor {
   Layout layout_;
   std::optional<int> argument_;
   std::optional<Scalar> number_;
-  bool is_view_ = false;
+  int view_number_ = 0;
+  bool* is_number_read_ = nullptr;  // If the number is read when the plan runs.
 };
 
 using spotweld::to_string;

@@ -37,6 +37,7 @@ class Lowering {
       if (sink.target) {
         kernel_.effects.push_back({Effect::Kind::Add, sink.placement->buffer, axes, value.id(),
                                    address(*sink.placement, *sink.target), kNoExpr, value.dtype()});
+        kernel_.effects.back().replaces = graph_[use.node].is<prim::Update>();
         kernel_.effects.back().reach =
             space_.range_of(space_.normalize(address_of(*sink.placement, *sink.target)));
       } else if (sink.placement) {
@@ -128,7 +129,8 @@ class Lowering {
     return kernel_.constant(Scalar(0).to(graph_[use.node].dtype));
   }
 
-  /// View, Reshape, Gather and Check have done their work in their first operand's position.
+  /// View, Reshape, Gather and Check have done their work in their first operand's position, and an
+  /// Update of a slice in its sink's placement.
   template <typename PassesThrough>
   Expr lower(const PassesThrough& /*primitive*/, const Use& use) {
     return value_of(use.operands[0]);

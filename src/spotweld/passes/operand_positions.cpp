@@ -99,7 +99,7 @@ class OperandRequests {
     if (!is_affine(graph_, id)) return std::nullopt;
     const Index value = affine_value(graph_[id]);
     // Overlapping windows reach one element from several points, which a scatter's walk must not.
-    if (node_.is<prim::Scatter>() && value.terms().size() > 1) return std::nullopt;
+    if (!node_.is<prim::Gather>() && value.terms().size() > 1) return std::nullopt;
     return group_.space.range_of(value).within(size) ? std::optional(value) : std::nullopt;
   }
 

@@ -25,6 +25,7 @@ std::vector<Group> Partitioner::run(const std::vector<Root>& roots) {
   for (const Root& root : roots) demands_[root.node].placements.push_back(root.placement);
   for (NodeId id = 0; id < graph_.size(); ++id) {
     for (const NodeId operand : graph_[id].operands) ++demands_[operand].unplaced_users;
+    for (const NodeId earlier : updates_.waits_for[id]) ++demands_[earlier].unplaced_users;
   }
   // Groups grow as far as they can before another begins, and large ones begin first: then the
   // small results that come with them, like a norm's statistics, find a group to join.
@@ -40,10 +41,12 @@ std::vector<Group> Partitioner::run(const std::vector<Root>& roots) {
     const NodeId id = ready.top().second;
     ready.pop();
     place(id);
-    for (const NodeId operand : graph_[id].operands) {
-      --demands_[operand].unplaced_users;
-      offer(operand);
-    }
+    const auto release = [&](NodeId earlier) {
+      --demands_[earlier].unplaced_users;
+      offer(earlier);
+    };
+    std::ranges::for_each(graph_[id].operands, release);
+    std::ranges::for_each(updates_.waits_for[id], release);
   }
   return in_running_order();
 }
@@ -64,7 +67,7 @@ void Partitioner::place(NodeId id) {
   const UseRef stored = add_sinks(id, site_to_store(id));
   // A leaf is cheaper to read where it was than where it is copied to.
   for (const UseRef use : demand.uses) {
-    if (use.group == stored.group || node.operands.empty()) {
+    if (use.group == stored.group || (node.operands.empty() && updates_.must_store[id] == 0)) {
       compute(use);
     } else {
       load(use, demand.placements[0]);
@@ -80,7 +83,8 @@ void Partitioner::place_check(NodeId id) {
   const Node& node = graph_[id];
   // Otherwise each kernel of a long chain of checks would pass through all of the earlier ones.
   const bool is_stored =
-      demand.uses.size() > kMostCopies && !graph_[node.operands[0]].operands.empty();
+      (demand.uses.size() > kMostCopies && !graph_[node.operands[0]].operands.empty()) ||
+      updates_.must_store[id] != 0;
   if (is_stored && demand.placements.empty())
     demand.placements.push_back(add_temporary(buffers_, node.dtype, node.sizes, strides_for(id)));
   const UseRef tested = add_sinks(id, site_to_store(id));
@@ -99,7 +103,9 @@ void Partitioner::place_check(NodeId id) {
 bool Partitioner::is_best_inlined(NodeId id) const {
   const Node& node = graph_[id];
   const UseRefs& uses = demands_[id].uses;
-  if (uses.empty() || node.operands.empty() || node.is<prim::View>()) return true;
+  if (uses.empty()) return true;
+  if (updates_.must_store[id] != 0 || stands_alone(id)) return false;
+  if (node.operands.empty() || node.is<prim::View>()) return true;
   if (uses.size() > kMostCopies || !sums_[id].scatters.empty() || is_running_sum_[id] ||
       (node.is<prim::Concat>() && node.operands.size() > kMostPieces)) {
     return false;
@@ -259,8 +265,8 @@ Placement add_temporary(Table<Buffer>& buffers, DType dtype, const Dims& sizes, 
 }
 
 std::vector<Group> partition(const Graph& graph, const std::vector<Root>& roots,
-                             Table<Buffer>& buffers, const Limits& limits, const Options& options) {
-  return partitioning::Partitioner(graph, buffers, limits, options).run(roots);
+                             Table<Buffer>& buffers, const Limits& limits, const Options& options, Nesting nesting) {
+  return partitioning::Partitioner(graph, buffers, limits, options, nesting).run(roots);
 }
 
 }  // namespace spotweld

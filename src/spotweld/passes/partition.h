@@ -3,6 +3,7 @@
 
 #include "spotweld/kernel/target.h"
 #include "spotweld/passes/group.h"
+#include "spotweld/passes/traits.h"
 #include "spotweld/support/options.h"
 
 namespace spotweld {
@@ -19,6 +20,7 @@ struct Buffer {
   Kind kind;
   int index = 0;
   int64_t bytes = 0;
+  bool has_untouched_parts = false;  ///< Arbitrary elements, which no kernel stores.
 };
 
 /// Adds a temporary with no gaps, whose dimensions are ordered as in `like`.
@@ -39,6 +41,7 @@ struct Root {
 ///
 /// Buffer n must be argument n. Temporaries are added to `buffers`.
 std::vector<Group> partition(const Graph& graph, const std::vector<Root>& roots,
-                             Table<Buffer>& buffers, const Limits& limits, const Options& options);
+                             Table<Buffer>& buffers, const Limits& limits, const Options& options,
+ Nesting nesting = Nesting::Free);
 
 }  // namespace spotweld

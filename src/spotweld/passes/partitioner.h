@@ -8,6 +8,7 @@
 #include "spotweld/passes/running_sums.h"
 #include "spotweld/passes/scatter_sums.h"
 #include "spotweld/passes/traits.h"
+#include "spotweld/passes/updates.h"
 
 namespace spotweld::partitioning {
 
@@ -39,7 +40,8 @@ struct Site {
 struct Demand {
   UseRefs uses;
   std::vector<Placement> placements;
-  /// The groups that load it as part of a Concat.
+  /// Other groups that run after it is stored: they load it as part of a Concat, update it, or
+  /// overwrite what it is computed from.
   std::vector<GroupId> readers;
   int unplaced_users = 0;
 };
@@ -47,13 +49,15 @@ struct Demand {
 class Partitioner {
  public:
   Partitioner(const Graph& graph, Table<Buffer>& buffers, const Limits& limits,
-              const Options& options)
+              const Options& options, Nesting nesting)
       : graph_(graph),
         buffers_(buffers),
         limits_(limits),
         options_(options),
-        traits_(find_traits(graph, limits)),
+        nesting_(nesting),
+        traits_(find_traits(graph, limits, nesting)),
         sums_(find_scatter_sums(graph)),
+        updates_(order_updates(graph, sums_)),
         is_running_sum_(find_running_sums(graph, traits_, limits)),
         demands_(graph.size()) {}
 
@@ -67,6 +71,9 @@ class Partitioner {
   bool is_small_beside_users(NodeId id) const;
   bool has_level_for(NodeId id, const Group& group, AxisSet axes) const;
   bool is_read_in_a_pass(NodeId id, const Group& group) const;
+  bool stands_alone(NodeId id) const {
+    return nesting_ == Nesting::Stored && graph_[id].is<prim::Reduce>();
+  }
   GroupId add_group(const Dims& sizes);
   UseRef add_sinks(NodeId id, const Site& site);
   void load_in_users(Demand& demand);
@@ -102,8 +109,10 @@ class Partitioner {
   Table<Buffer>& buffers_;
   const Limits& limits_;
   const Options& options_;
+  Nesting nesting_;
   Table<Traits> traits_;
   Table<ScatterSum> sums_;
+  UpdateOrder updates_;
   std::vector<bool> is_running_sum_;
   Table<Demand> demands_;
   Table<Group> groups_;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "spotweld/kernel/loop_nest.h"
 #include "spotweld/passes/in_place.h"
 #include "spotweld/passes/lower.h"
 #include "spotweld/passes/running_sums.h"
@@ -31,9 +32,9 @@ std::vector<std::string> ops_of(const Graph& graph, const Group& group) {
 }
 
 /// Buffer `argument_count + n` is result n. A `delayed` one is stored in a temporary, and copied to
-/// its argument after everything else.
-KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
-                         const Limits& limits, const Options& options) {
+/// its argument after everything else. Gives nothing if reductions must nest less freely.
+std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<BufferId>& delayed,
+                         const Limits& limits, const Options& options, Nesting nesting) {
   KernelSequence plan;
   for (int argument = 0; argument < graph.argument_count(); ++argument) {
     plan.buffers.add({Buffer::Kind::Argument, argument});
@@ -44,7 +45,8 @@ KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
     const BufferId buffer = plan.buffers.add(
         result.argument == Result::kFresh ? Buffer{Buffer::Kind::Output, outputs++}
                                           : Buffer{Buffer::Kind::Rewritten, result.argument});
-    if (graph[result.node].count() > 0)
+    plan.buffers[buffer].has_untouched_parts = graph[result.node].is_arbitrary();
+    if (graph[result.node].count() > 0 && !graph[result.node].is_arbitrary())
       roots.push_back({result.node, {buffer, result.strides, result.offset}});
   }
   std::vector<PlannedKernel> copies;
@@ -68,10 +70,11 @@ KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
     plan.checks.push_back({*check, graph[id].dtype});
   }
 
-  for (const Group& group : partition(graph, roots, plan.buffers, limits, options)) {
+  for (const Group& group : partition(graph, roots, plan.buffers, limits, options, nesting)) {
     const std::vector<std::string> ops = ops_of(graph, group);
     const size_t first = plan.kernels.size();
     Kernel whole = lower(graph, group, failure_of);
+    if (nesting != Nesting::Stored && repeats_reductions(whole)) return std::nullopt;
     for (Kernel& kernel : group.has_running_sums
                               ? split_running_sums(std::move(whole), plan.buffers)
                               : split_reductions(std::move(whole), plan.buffers, limits)) {
@@ -88,11 +91,16 @@ KernelSequence plan_once(const Graph& graph, const std::set<BufferId>& delayed,
 KernelSequence plan_kernels(const Graph& graph, const Limits& limits, const Options& options) {
   const Graph simple = simplify(graph);
   std::set<BufferId> delayed = overlapping_writes(simple);
+  Nesting nesting = Nesting::Free;
   while (true) {
-    KernelSequence plan = plan_once(simple, delayed, limits, options);
+    std::optional<KernelSequence> plan = plan_once(simple, delayed, limits, options, nesting);
+    if (!plan) {
+      nesting = nesting == Nesting::Free ? Nesting::ByRow : Nesting::Stored;
+      continue;
+    }
     const size_t before = delayed.size();
-    delayed.merge(mark_overwrites(plan));
-    if (delayed.size() == before) return plan;
+    delayed.merge(mark_overwrites(*plan));
+    if (delayed.size() == before) return std::move(*plan);
   }
 }
 

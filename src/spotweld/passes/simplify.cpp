@@ -178,6 +178,11 @@ class Simplifier {
     return graph_.constant(Scalar(0).to(node.dtype), node.sizes);
   }
 
+  Rewritten rewrite(prim::Update& /*update*/, Node& node) {
+    if (operand(node, 0).count() > 0) return std::nullopt;
+    return operand(node, node.operands.size() - 1);
+  }
+
   Rewritten rewrite(prim::Custom& /*custom*/, Node& node) { return operand(node, 0); }
   Rewritten rewrite(prim::Distinct& /*distinct*/, Node& node) { return operand(node, 0); }
 

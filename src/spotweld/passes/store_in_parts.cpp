@@ -102,19 +102,27 @@ void Partitioner::store_scatter_sum(NodeId id) {
   const bool is_packed = channel && totals[0].strides[*channel] != 1;
   if (is_packed) totals = {add_temporary(buffers_, node.dtype, node.sizes, strides_for(id))};
 
-  std::optional<GroupId> last = fill(sums_[id], totals);
+  const bool extends_base = updates_.extends_base[id] != 0;
+  std::optional<GroupId> last = extends_base ? std::nullopt : fill(sums_[id], totals);
+  const GroupId first_change = groups_.count();
   for (std::vector<NodeId> rest = sums_[id].scatters; !rest.empty();) {
     const NodeId first = rest[0];
     const GroupId group = add_group(graph_[graph_[first].operands[0]].sizes);
-    groups_[group].set_rows(groups_[group].space.axes_of(groups_[group].start()));
     if (last) successors_[*last].push_back(group);
     last = group;
     std::erase_if(rest, [&](NodeId scatter) {
       const bool joins =
-          groups_[group].sinks.size() < kMostSinks && can_scatter_together(graph_, first, scatter);
+          scatter == first ||
+          (groups_[group].sinks.size() < kMostSinks && can_scatter_together(graph_, first, scatter));
       if (joins) add_scatter(group, scatter, totals);
       return joins;
     });
+  }
+  for (const NodeId earlier : updates_.waits_for[id])
+    demands_[earlier].readers.push_back(first_change);
+  if (extends_base) {
+    demands_[*sums_[id].base].placements = totals;
+    demands_[*sums_[id].base].readers.push_back(first_change);
   }
   if (is_packed) {
     const GroupId copy = add_group(node.sizes);
@@ -142,6 +150,10 @@ Dims Partitioner::strides_for(NodeId id) const {
 std::optional<GroupId> Partitioner::fill(const ScatterSum& sum, std::vector<Placement> placements) {
   const NodeId first = sum.base.value_or(sum.scatters[0]);
   std::erase_if(placements, [&](const Placement& placement) { return holds(placement, first); });
+  if (graph_[first].is_arbitrary()) {
+    for (const Placement& placement : std::exchange(placements, {}))
+      buffers_[placement.buffer].has_untouched_parts = true;
+  }
   if (placements.empty()) return std::nullopt;
   const GroupId id = add_group(graph_[first].sizes);
   Group& group = groups_[id];
@@ -164,6 +176,17 @@ void Partitioner::add_scatter(GroupId in, NodeId scatter,
                               const std::vector<Placement>& placements) {
   Group& group = groups_[in];
   const UseId use = group.add_use(scatter, group.start());
+  if (const std::optional<prim::View> slice = replaced_slice(graph_, scatter)) {
+    const NodeId values = graph_[scatter].operands[0];
+    const UseId stored = request(in, values, group.start(), false);
+    group.uses[use].operands = {stored};
+    for (const auto& [buffer, strides, offset] : placements) {
+      const Layout part = seen_through({{}, strides, offset}, *slice, graph_[values].sizes);
+      group.sinks.push_back({use, Placement{buffer, part.strides, part.offset}});
+    }
+    return;
+  }
+  group.set_rows(group.space.axes_of(group.start()));
   const Position target =
       request_scattered(graph_, group, use, [&](NodeId operand, Position position) {
         return request(in, operand, std::move(position), false);

@@ -53,7 +53,7 @@ bool Partitioner::can_visit(NodeId id, const Site& site) const {
 }
 
 bool Partitioner::can_store(NodeId id, const Site& site) const {
-  if (!can_visit(id, site)) return false;
+  if (!can_visit(id, site) || stands_alone(id)) return false;
   const Group& group = groups_[site.group];
   const AxisSet axes = group.space.axes_of(site.position);
   const bool only_checks = demands_[id].placements.empty();

@@ -19,6 +19,11 @@ int64_t distinct_elements(const Dims& sizes, const Dims& strides) {
 
 Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& traits) {
   if (const auto* input = node.as<prim::Input>()) return input->strides;
+  if (node.is<prim::Update>()) {
+    const Dims& base = traits[node.operands.back()].strides;
+    const bool is_whole = distinct_elements(node.sizes, base) == node.count();
+    return is_whole ? base : contiguous_strides(node.sizes);
+  }
   Dims strides(node.rank());
   if (const auto* view = node.as<prim::View>()) {
     const Dims& source = traits[node.operands[0]].strides;
@@ -41,9 +46,10 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
   return strides;
 }
 
-Reduced classify(const Node& node, const Node& operand, const Dims& strides, const Limits& limits) {
+Reduced classify(const Node& node, const Node& operand, const Dims& strides, const Limits& limits,
+                 Nesting nesting) {
   const int64_t length = operand.count() / node.count();
-  if (length <= kShortReduction) return Reduced::No;
+  if (length <= kShortReduction && nesting == Nesting::Free) return Reduced::No;
   // How far apart a row's nearest elements are, and whether any other row lies between them.
   int64_t pitch = std::numeric_limits<int64_t>::max();
   int64_t nearest_row = pitch;
@@ -64,13 +70,13 @@ Reduced classify(const Node& node, const Node& operand, const Dims& strides, con
 
 }  // namespace
 
-Table<Traits> find_traits(const Graph& graph, const Limits& limits) {
+Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nesting) {
   Table<Traits> all(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     Traits& traits = all[id];
     traits.strides = strides_of(graph, node, all);
-    if (node.is<prim::Input>() || node.is<prim::Scatter>()) {
+    if (node.is<prim::Input>() || node.is<prim::Scatter>() || node.is<prim::Update>()) {
       traits.cost = kLoadCost;
       continue;
     }
@@ -86,7 +92,7 @@ Table<Traits> find_traits(const Graph& graph, const Limits& limits) {
     if (node.is<prim::Reduce>()) {
       const Node& operand = graph[node.operands[0]];
       cost = (cost + 1) * std::min(operand.count() / node.count(), kCostCap);
-      traits.reduced = classify(node, operand, traits.strides, limits);
+      traits.reduced = classify(node, operand, traits.strides, limits, nesting);
     }
     traits.cost = static_cast<int>(std::min(cost, kCostCap));
   }

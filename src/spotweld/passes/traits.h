@@ -22,6 +22,13 @@ struct Traits {
   Reduced reduced = Reduced::No;
 };
 
-Table<Traits> find_traits(const Graph& graph, const Limits& limits);
+/// Which reductions may be computed inside the kernels that use them.
+enum class Nesting : uint8_t {
+  Free,     ///< Short ones anywhere, and the others once a row.
+  ByRow,    ///< All once a row.
+  Stored,   ///< None.
+};
+
+Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nesting);
 
 }  // namespace spotweld

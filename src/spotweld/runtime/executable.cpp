@@ -73,6 +73,10 @@ struct Executable::State {
       const int64_t count = element_count(output.layout.sizes);
       output_bytes.push_back(output.layout.span() == count ? count * byte_size(output.dtype) : 0);
     }
+    for (const Buffer& buffer : plan.buffers) {
+      if (buffer.kind == Buffer::Kind::Output && buffer.has_untouched_parts)
+        output_bytes[static_cast<size_t>(buffer.index)] = 0;
+    }
     temporaries = lay_out_temporaries(plan, output_bytes, device != kCpu);
     for (PlannedKernel& planned : plan.kernels) {
       if (has_check(planned.kernel)) last_checking_step = steps.size();
@@ -166,7 +170,8 @@ const std::vector<OutputSpec>& Executable::outputs() const { return state_->outp
 
 DeviceId Executable::device() const { return state_->device; }
 
-void Executable::run(const Memory& memory, Threads& threads, Profiler* profiler) const {
+void Executable::run(const Memory& memory, Threads& threads, Profiler* profiler,
+ const std::function<void()>& poll) const {
   const State& state = *state_;
   if (state.device != kCpu)
     fail(ErrorKind::Value,
@@ -178,13 +183,13 @@ void Executable::run(const Memory& memory, Threads& threads, Profiler* profiler)
     return interpret(*state.interpreted, memory);
   }
   const Scratch scratch(state.temporaries.scratch_bytes);
-  thread_local std::vector<void*> addresses;
-  addresses.clear();
+  SmallVector<void*, 32> addresses(static_cast<size_t>(state.buffers.count()));
   for (BufferId id = 0; id < state.buffers.count(); ++id)
-    addresses.push_back(state.address_of(id, memory, scratch.data()));
+    addresses[id] = state.address_of(id, memory, scratch.data());
 
   std::vector<Failure> failures(state.checks.size());
   for (size_t at = 0; at < state.steps.size(); ++at) {
+    if (poll && at > 0 && state.written_arguments.empty()) poll();
     const ProfiledRange range(profiler, [&] { return state.steps[at].name(); });
     state.steps[at].launch->run(*state.steps[at].code, addresses, failures, threads);
     stats().launched.fetch_add(1, std::memory_order_relaxed);

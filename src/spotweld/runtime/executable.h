@@ -1,4 +1,5 @@
 #pragma once
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -47,7 +48,9 @@ class Executable {
   DeviceId device() const;
 
   /// On the CPU. Throws if a check fails; no argument has been written then.
-  void run(const Memory& memory, Threads& threads, Profiler* profiler = nullptr) const;
+  /// If it writes to no argument, it calls `poll` between kernels, which may throw to end the run.
+  void run(const Memory& memory, Threads& threads, Profiler* profiler = nullptr,
+           const std::function<void()>& poll = {}) const;
 
   /// On an accelerator, without waiting. `host_scalars` are the arguments that are one element in
   /// the CPU's memory. They are read before this returns, and cannot be written.

@@ -10,81 +10,19 @@
 #include "spotweld/platform/fork.h"
 #include "spotweld/runtime/backward_regions.h"
 #include "spotweld/runtime/kernel_cache.h"
+#include "spotweld/runtime/signature.h"
 #include "spotweld/runtime/stats.h"
 #include "spotweld/support/lru_cache.h"
 
 namespace spotweld {
 namespace {
 
-constexpr size_t kPlansPerRegion = 256;
-
-/// The bytes that a tensor argument covers.
-struct Footprint {
-  uintptr_t begin;
-  uintptr_t end;
-  int argument;
-};
-
-/// Where an argument lies, relative to the lowest one that it overlaps, directly or not.
-struct Overlap {
-  int argument;
-  int base;
-  int64_t bytes;
-};
-
-std::vector<Overlap> find_overlaps(std::span<const Argument> arguments) {
-  thread_local std::vector<Footprint> footprints;
-  footprints.clear();
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const Argument& argument = arguments[i];
-    const int64_t span = argument.is_tensor ? span_of(argument.sizes, argument.strides) : 0;
-    if (span == 0) continue;
-    const auto begin = reinterpret_cast<uintptr_t>(argument.data);
-    const auto bytes = static_cast<uintptr_t>(span * byte_size(argument.dtype));
-    footprints.push_back({begin, begin + bytes, static_cast<int>(i)});
-  }
-  std::ranges::sort(footprints, {},
-                    [](const Footprint& f) { return std::pair(f.begin, f.argument); });
-
-  std::vector<Overlap> overlaps;
-  Footprint run{};
-  for (const Footprint& next : footprints) {
-    if (next.begin >= run.end) {
-      run = next;
-      continue;
-    }
-    overlaps.push_back({next.argument, run.argument, static_cast<int64_t>(next.begin - run.begin)});
-    run.end = std::max(run.end, next.end);
-  }
-  // The order of unrelated allocations changes between calls, and must not change the key.
-  std::ranges::sort(overlaps, {}, &Overlap::argument);
-  return overlaps;
-}
-
-/// The host may switch this at any time, and a plan's constants were folded one way.
-bool flushes_subnormals() {
-  const volatile float least = std::numeric_limits<float>::denorm_min();
-  return least == 0;
-}
-
-void write_signature(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
-                     CacheKey& key) {
-  key.clear();
-  key.push_back(flushes_subnormals() ? 1 : 0);
-  for (const Argument& argument : arguments) {
-    if (argument.is_tensor) {
-      key.push_back(int64_t{argument.device - kCpu} << 32 | std::ssize(argument.sizes) << 9 |
-                    (argument.needs_gradient ? 1 << 8 : 0) | static_cast<int64_t>(argument.dtype));
-      for (const int64_t size : argument.sizes) key.push_back(size);
-      for (const int64_t stride : argument.strides) key.push_back(stride);
-    } else {
-      key.push_back(~static_cast<int64_t>(argument.number.dtype()));
-      key.push_back(argument.number.bits());
-    }
-  }
-  for (const Overlap& overlap : overlaps) {
-    key.insert(key.end(), {overlap.argument, overlap.base, overlap.bytes});
-  }
+/// A short program has small plans, and may be the body of a loop whose sizes change at each step.
+size_t plans_to_keep(size_t calls) {
+  constexpr size_t kLeastPlans = 256;
+  constexpr size_t kMostPlans = 2048;
+  constexpr size_t kPlannedCalls = 16384;
+  return std::clamp(kPlannedCalls / std::max<size_t>(calls, 1), kLeastPlans, kMostPlans);
 }
 
 std::vector<ArgumentSpec> specs_of(std::span<const Argument> arguments,
@@ -148,12 +86,13 @@ std::vector<Donation> donations_of(const std::vector<int>& donated,
 }  // namespace
 
 struct Region::State {
-  Lowering lower;
+  std::function<Decomposed(std::span<const ArgumentSpec>, Circumstances&)> lower;
   Target& target;
   Options options;
   std::vector<int> donated;
-  bool mutates = false;
-  LruCache<const Plan> plans{kPlansPerRegion};
+  bool mutates;
+  Signatures signatures;
+  LruCache<const Decision> decisions;
 
   /// The graph to run for one signature, and what goes with it.
   struct Forward {
@@ -163,12 +102,12 @@ struct Region::State {
   };
 
   Forward forward_for(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
-                      const std::vector<int>& host_scalars) const {
+                      const std::vector<int>& host_scalars, Circumstances& circumstances) const {
     const auto is_host_scalar = [&](int i) { return std::ranges::count(host_scalars, i) > 0; };
     std::vector<int> dead = donated;
     std::erase_if(dead, is_host_scalar);
     const std::vector<ArgumentSpec> specs = specs_of(arguments, overlaps, dead);
-    Decomposed decomposed = lower(specs);
+    Decomposed decomposed = lower(specs, circumstances);
     if (std::ranges::any_of(decomposed.written, is_host_scalar))
       fail(ErrorKind::Unsupported, "an accelerator's kernel would write to a tensor on the CPU");
     std::vector<Donation> donations = donations_of(dead, specs, decomposed);
@@ -179,47 +118,90 @@ struct Region::State {
     }
     return {std::move(decomposed), std::move(donations), std::move(records)};
   }
+
+  Decision decide(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
+                  Circumstances& circumstances) const {
+    try {
+      std::vector<int> host_scalars = host_scalars_of(arguments, target.device());
+      auto [decomposed, donations, records] =
+          forward_for(arguments, overlaps, host_scalars, circumstances);
+      std::vector<int> numbers;
+      for (int i = 0; i < std::ssize(circumstances.numbers); ++i) {
+        if (circumstances.numbers[i].varies) numbers.push_back(i);
+      }
+      if (target.device() != kCpu) std::ranges::copy(numbers, std::back_inserter(host_scalars));
+      return Plan{Executable(decomposed.graph, target, options, donations, decomposed.outlines),
+                  std::move(decomposed.returned),
+                  std::move(decomposed.versioned),
+                  decomposed.seed_count,
+                  std::move(records),
+                  std::move(decomposed.replays),
+                  std::move(host_scalars),
+                  std::move(numbers)};
+    } catch (const SplitError& error) {
+      return Refusal{error.what(), error.split};
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Unsupported) throw;
+      return Refusal{error.what()};
+    }
+  }
 };
 
 Region::Region(Lowering lower, Target& target, const Options& options, std::vector<int> donated)
-    : state_(new State{std::move(lower), target, options, std::move(donated)}) {}
+    : state_(new State{[lower = std::move(lower)](std::span<const ArgumentSpec> specs,
+                                                  Circumstances& /*unused*/) { return lower(specs); },
+                       target, options, std::move(donated), false, Signatures(0),
+                       LruCache<const Decision>(plans_to_keep(std::numeric_limits<size_t>::max()))}) {}
 
 Region::Region(Program program, Target& target, const Options& options, std::vector<int> donated)
-    : Region(Lowering(), target, options, std::move(donated)) {
-  state_->mutates = may_mutate(program);
+    : state_(new State{{}, target, options, std::move(donated), may_mutate(program),
+                       Signatures(program.argument_count),
+                       LruCache<const Decision>(plans_to_keep(program.calls.size()))}) {
   program.residence.conventions.masks_bad_indices = target.device() != kCpu;
-  state_->lower = [program = std::move(program), options,
-                   &target](std::span<const ArgumentSpec> specs) {
-    return decompose(program, specs, options,
-                     [&](std::string_view op) { return target.may_keep(op); });
+  state_->lower = [program = std::move(program), options, &target](
+                      std::span<const ArgumentSpec> specs, Circumstances& circumstances) {
+    return decompose(
+        program, specs, options, [&](std::string_view op) { return target.may_keep(op); },
+        &circumstances);
   };
 }
 
 Region::~Region() = default;
 
-std::shared_ptr<const Plan> Region::plan_for(std::span<const Argument> arguments) {
+std::shared_ptr<const Decision> Region::decide(std::span<const Argument> arguments,
+                                               const Modes* modes) {
   const ForkDelay delay;
+  Signatures& signatures = state_->signatures;
   const auto overlaps = state_->mutates ? find_overlaps(arguments) : std::vector<Overlap>();
   thread_local CacheKey key;
-  write_signature(arguments, overlaps, key);
-  if (auto plan = state_->plans.find(key)) return plan;
+  signatures.write_key(arguments, overlaps, modes, key);
+  if (auto decision = state_->decisions.find(key)) return decision;
 
   ++stats().planned;
-  std::vector<int> host_scalars = host_scalars_of(arguments, state_->target.device());
-  auto [decomposed, donations, records] = state_->forward_for(arguments, overlaps, host_scalars);
-  auto plan = std::make_shared<const Plan>(Plan{
-      Executable(decomposed.graph, state_->target, state_->options, donations, decomposed.outlines),
-      std::move(decomposed.returned), std::move(decomposed.written), decomposed.seed_count,
-      std::move(records), std::move(decomposed.replays), std::move(host_scalars)});
-  state_->plans.insert(key, plan);
-  return plan;
+  Circumstances circumstances = signatures.begin_planning(arguments, modes);
+  auto decision =
+      std::make_shared<const Decision>(state_->decide(arguments, overlaps, circumstances));
+  signatures.end_planning(circumstances);
+  signatures.write_key(arguments, overlaps, modes, key, &circumstances);
+  state_->decisions.insert(key, decision);
+  return decision;
 }
 
-void Region::anticipate(std::span<const Argument> arguments) {
+std::shared_ptr<const Plan> Region::plan_for(std::span<const Argument> arguments,
+                                             const Modes* modes) {
+  std::shared_ptr<const Decision> decision = decide(arguments, modes);
+  const Plan* plan = std::get_if<Plan>(decision.get());
+  if (plan == nullptr) fail(ErrorKind::Unsupported, "{}", std::get<Refusal>(*decision).reason);
+  return {std::move(decision), plan};
+}
+
+void Region::anticipate(std::span<const Argument> arguments, const Modes* modes) {
   const Target& target = state_->target;
   if (target.device() != kCpu || state_->options.interpret) return;
   try {
-    const auto [decomposed, donations, records] = state_->forward_for(arguments, {}, {});
+    Circumstances circumstances = state_->signatures.begin_planning(arguments, modes);
+    const auto [decomposed, donations, records] =
+        state_->forward_for(arguments, {}, {}, circumstances);
     if (!decomposed.outlines.empty()) return;
     KernelSequence plan = plan_kernels(decomposed.graph, target.limits(), state_->options);
     reuse_donations(decomposed.graph, donations, plan);

@@ -2,11 +2,15 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <variant>
 #include <vector>
 
 #include "spotweld/autodiff/records.h"
 #include "spotweld/ops/decompose.h"
+#include "spotweld/ops/split.h"
 #include "spotweld/runtime/executable.h"
 
 namespace spotweld {
@@ -42,15 +46,25 @@ struct PlannedRecord {
 struct Plan {
   Executable executable;
   std::vector<Returned> returned;
-  std::vector<int> written;
+  std::vector<int> written;  ///< The arguments whose versions the host bumps.
   int seed_count = 0;  ///< See Decomposed::seed_count.
   std::vector<PlannedRecord> records = {};
   std::vector<Replay> replays = {};
   std::vector<int> host_scalars = {};  ///< For `Executable::enqueue`.
+  /// The numbers that kernels read as they would a tensor with no dimensions, on the CPU.
+  std::vector<int> numbers = {};
 };
 
+/// Why a signature has no plan. Without a split, the host runs the whole program.
+struct Refusal {
+  std::string reason;
+  std::optional<Split> split = {};
+};
+
+using Decision = std::variant<Plan, Refusal>;
+
 /// A program that runs on any arguments, and the first level of the cache: it keeps a bounded
-/// number of plans, each for an exact signature. Thread-safe.
+/// number of plans and refusals, each for one signature. Thread-safe.
 class Region {
  public:
   /// Gives the graph for one signature.
@@ -63,12 +77,16 @@ class Region {
   Region(Lowering lower, Target& target, const Options& options, std::vector<int> donated);
   ~Region();
 
-  /// Throws what eager would for bad input, and Unsupported if the host must run this call.
-  std::shared_ptr<const Plan> plan_for(std::span<const Argument> arguments);
+  /// Throws what eager would for bad input.
+  std::shared_ptr<const Decision> decide(std::span<const Argument> arguments,
+                                         const Modes* modes = nullptr);
+  /// The same, but a refusal is thrown too, as Unsupported.
+  std::shared_ptr<const Plan> plan_for(std::span<const Argument> arguments,
+                                       const Modes* modes = nullptr);
 
   /// Starts to compile, on other threads, the kernels that a call with such arguments would need.
   /// They are taken not to overlap, and need no `data`. It throws nothing that the call would.
-  void anticipate(std::span<const Argument> arguments);
+  void anticipate(std::span<const Argument> arguments, const Modes* modes = nullptr);
 
  private:
   struct State;

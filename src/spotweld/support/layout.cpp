@@ -47,4 +47,23 @@ int64_t span_of(std::span<const int64_t> sizes, std::span<const int64_t> strides
   return last + 1;
 }
 
+std::vector<size_t> outermost_first(const Layout& layout) {
+  std::vector<size_t> order;
+  for (size_t d = 0; d < layout.sizes.size(); ++d) {
+    if (layout.sizes[d] > 1) order.push_back(d);
+  }
+  std::ranges::sort(order, std::greater(), [&](size_t d) { return layout.strides[d]; });
+  return order;
+}
+
+bool is_nested(const Layout& layout) {
+  const std::vector<size_t> order = outermost_first(layout);
+  int64_t span = 1;
+  for (auto d = order.rbegin(); d != order.rend(); ++d) {
+    if (layout.strides[*d] < span) return false;
+    span += (layout.sizes[*d] - 1) * layout.strides[*d];
+  }
+  return true;
+}
+
 }  // namespace spotweld

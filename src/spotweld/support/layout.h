@@ -35,6 +35,13 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+/// The dimensions longer than 1, outermost in memory first.
+std::vector<size_t> outermost_first(const Layout& layout);
+
+/// Whether each stride steps over everything that the smaller ones reach. Then no two elements
+/// share an address, and division finds the element at an address.
+bool is_nested(const Layout& layout);
+
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 

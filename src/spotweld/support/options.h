@@ -18,6 +18,10 @@ struct Options {
   std::map<std::string, bool, std::less<>> decompose = {};
   /// Wait for an accelerator's kernels, so that the call that fails a check is the one that raises.
   bool synchronize = false;
+  /// Have the host draw random numbers, as it does without us. That is many times slower.
+  bool eager_random = false;
+  /// Throw rather than leave a supported op to the host.
+  bool strict = false;
 
   bool operator==(const Options&) const = default;
 };

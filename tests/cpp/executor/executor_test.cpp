@@ -38,7 +38,7 @@ class PlainRegion final : public HostRegion {
  public:
   explicit PlainRegion(Program program) : region_(std::move(program), cpu_target()) {}
 
-  std::vector<Value> run(std::span<const Value> values) const override {
+  std::vector<Value> run(std::span<const Value> values, Observer* /*observer*/) const override {
     std::vector<Argument> arguments;
     std::vector<void*> inputs;
     for (const Value& value : values) {
@@ -47,6 +47,11 @@ class PlainRegion final : public HostRegion {
       inputs.push_back(arguments.back().data);
     }
     const auto plan = region_.plan_for(arguments);
+    std::vector<int64_t> numbers(arguments.size());
+    for (const int i : plan->numbers) {
+      arguments[i].number.store(&numbers[i]);
+      inputs[i] = &numbers[i];
+    }
     std::vector<Value> outputs;
     std::vector<void*> addresses;
     for (const OutputSpec& output : plan->executable.outputs()) {
@@ -56,10 +61,6 @@ class PlainRegion final : public HostRegion {
     ThreadPool threads(1);
     plan->executable.run({inputs, addresses}, threads);
     return outputs;
-  }
-
-  Launches report(std::span<const Value> /*arguments*/, Target* /*preview*/) const override {
-    return {};
   }
 
  private:

@@ -192,13 +192,34 @@ class RandomGraph {
     return reshape(sum(taps * weight, dim_set(x.rank())), x.sizes());
   }
 
+  /// A few updates in a row, of slices or at positions from data, with reads between them.
+  Value random_updates(Value x, size_t dim) {
+    const bool is_argument = x.node().is<prim::Input>();
+    Value version = x;
+    for (int64_t updates = below(4); updates >= 0; --updates) {
+      const Value part = random_slice(version, dim);
+      values_.push_back(below(2) == 0 ? part : part * 3);
+      const prim::View map = *part.node().as<prim::View>();
+      std::vector<Value> where = positions_of(graph_, map, part.sizes(), x.sizes());
+      if (below(3) == 0) where[dim] = cast(part_of(part), DType::I64);
+      const Value values = pick({part + 1, part_of(part), slice(version, dim, 0, part.size(dim))});
+      version = below(4) == 0 ? version + scatter_add(broadcast(values, part.sizes()), where, x.sizes())
+                              : update(version, where, broadcast(values, part.sizes()));
+    }
+    if (is_argument && below(2) == 0) {
+      const prim::Input place = *x.node().as<prim::Input>();
+      graph_.write(place.argument, {x.sizes(), place.strides}, version);
+    }
+    return below(2) == 0 ? version : version + part_of(version);
+  }
+
   Value step(Value x) {
     if (x.rank() == 0) return reshape(x, {1});
     const size_t dim = index_below(x.rank());
     const DimSet dims = dim_set(dim) | (below(3) == 0 ? dim_set(index_below(x.rank())) : 0);
     const Fn combine = pick({Fn::Add, Fn::Add, Fn::Max});
     const bool may_grow = x.count() <= most_elements_;
-    switch (below(19)) {
+    switch (below(22)) {
       case 0: return permute(x, random_order(x.rank()));
       case 1: return random_reshape(x);
       case 2: return random_slice(x, dim);
@@ -215,6 +236,12 @@ class RandomGraph {
       case 13: return random_scatter(x, dims);
       case 14:
       case 15: return may_grow ? random_taps(x, dim) : x;
+      case 16:
+      case 17:
+      case 18: {
+        const Value base = below(3) == 0 ? inputs_[0] : x;
+        return base.size(dim % base.rank()) > 1 ? random_updates(base, dim % base.rank()) : x;
+      }
       default: return call(pick({Fn::Add, Fn::Mul, Fn::Xor, Fn::Sub}), x, partner_of(x));
     }
   }

@@ -5,7 +5,7 @@ from torch.utils._pytree import tree_map_only
 
 from spotweld import _core, _devices
 from spotweld._examples import CORE_DTYPES, tensors_in
-from spotweld._fragment import _MEMORY_FORMATS
+from spotweld._aten import MEMORY_FORMATS
 from spotweld._options import Options
 from spotweld._probe import operands_of
 from spotweld._runtime import HOST
@@ -49,7 +49,7 @@ def _for_core(value):
     if isinstance(value, list | tuple):
         return [_for_core(item) for item in value]
     if isinstance(value, torch.dtype | torch.memory_format):
-        return (CORE_DTYPES | _MEMORY_FORMATS).get(value, value)
+        return (CORE_DTYPES | MEMORY_FORMATS).get(value, value)
     return None if isinstance(value, torch.device | torch.layout) else value
 
 

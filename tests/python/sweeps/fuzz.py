@@ -3,14 +3,18 @@
 Most ops round exactly as eager's do, so most results must be equal. Where one differs, eager runs
 again with rounding-sized noise around the ops that may round otherwise. An element may differ by a
 few times what that noise moves it, and so not at all if the noise does not reach it.
+
+The routes dynamo and jit take the training programs of scripts.py instead.
 """
 
 import argparse
 import collections
 import contextlib
+import faulthandler
 import functools
 import logging
 import math
+import resource
 import sys
 import time
 import warnings
@@ -21,6 +25,7 @@ from harness import emulated
 from harness.agreement import assert_same_memory
 from harness.older_torch import IS_OLDER
 from spotweld._examples import tensors_in
+from sweeps import scripts, training
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct
 from sweeps.programs import Name, aten, generate, ops
@@ -29,7 +34,7 @@ INEXACT = set(
     ops(
         "sqrt rsqrt exp log log1p tanh sin erf sigmoid silu atan2 pow.Tensor_Scalar div.Scalar"
         " sum.dim_IntList mean.dim logsumexp prod.dim_int cumsum softmax.int log_softmax.int"
-        " var.correction scatter_add"
+        " var.correction scatter_add scatter_add_"
     )
 )
 # Eager's vector and scalar loops choose differently between 0 and -0.
@@ -41,7 +46,9 @@ EITHER_ZERO = set(
 )
 NOISY_RUNS = 24
 SLACK = 4
-BLOCK = 500  # Seeds between two lines of progress.
+BLOCK = 250  # Seeds between two lines of progress.
+MOST_BYTES = 4 << 30
+SECONDS_TO_HANG = 300
 
 
 def as_one_region(program, **options):
@@ -257,41 +264,53 @@ def run(seeds, routes):
     """`routes` says, for each, how many seeds lie between those that take it."""
     counts, failures = collections.Counter(), []
     for seed in seeds:
-        chosen = [name for name, every in routes.items() if seed % every == 0]
-        if not chosen or not (program := generate(seed)).steps:
-            continue
-        for route in chosen:
+        for route in (name for name, every in routes.items() if seed % every == 0):
+            is_script = route in training.ROUTES
+            program = scripts.generate(seed) if is_script else generate(seed)
+            if not (program.lines if is_script else program.steps):
+                continue
+            differs = functools.partial(training.difference if is_script else difference, route=route)
             try:
-                found = difference(program, route)
+                found = differs(program)
             except Declined:
                 counts[route, "declined"] += 1
                 continue
             counts[route, "wrong" if found else "right"] += 1
             if found:
-                small = shrink(program, functools.partial(difference, route=route))
-                failures.append(f"# Seed {seed}, {route}: {difference(small, route)}\n{small}\n")
+                small = training.shrink(program, route) if is_script else shrink(program, differs)
+                failures.append(f"# Seed {seed}, {route}: {differs(small)}\n{small}\n")
                 break
     return counts, failures
 
 
+def watched(seeds):
+    """Ends the process, and shows where it was, if one seed hangs."""
+    for seed in seeds:
+        faulthandler.dump_traceback_later(SECONDS_TO_HANG, exit=True)
+        print(f"Seed {seed}", end="\r", file=sys.stderr, flush=True)
+        yield seed
+    faulthandler.cancel_dump_traceback_later()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add = parser.add_argument
+    add, known = parser.add_argument, [*ROUTES, *training.ROUTES]
     add("seeds", help="first:last")
-    add("routes", nargs="+", help=f"of {', '.join(ROUTES)}. cpu/10 takes every tenth seed")
+    add("routes", nargs="+", help=f"of {', '.join(known)}. cpu/10 takes every tenth seed")
     add("--seconds", type=float, default=math.inf, help="stop after about so long")
     settings = parser.parse_args()
     first, last = map(int, settings.seeds.split(":"))
     routes = {name: int(n or 1) for name, _, n in (x.partition("/") for x in settings.routes)}
-    if unknown := set(routes) - set(ROUTES):
+    if unknown := set(routes) - set(known):
         parser.error(f"there is no route {', '.join(unknown)}")
     warnings.simplefilter("ignore")
     logging.disable()  # Fake tensors log each error that they raise.
     torch.set_num_threads(1)
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     totals, deadline = collections.Counter(), time.monotonic() + settings.seconds
     for start in range(first, last + 1, BLOCK):
         end = min(start + BLOCK - 1, last)
-        counts, failures = run(range(start, end + 1), routes)
+        counts, failures = run(watched(range(start, end + 1)), routes)
         totals += counts
         told = ", ".join(f"{route} {n} {verdict}" for (route, verdict), n in sorted(totals.items()))
         print(*failures, f"Seeds {first}:{end}: {told}", sep="\n", flush=True)

@@ -314,9 +314,10 @@ class _Generator:
         index = self.argument(sizes or list(x.shape), torch.int64, bound)
         if sizes:
             return aten.index_select.default, name, dim, index
-        if pick.random() < 0.5:
+        if pick.random() < 0.4:
             return aten.gather.default, name, dim, index
-        return aten.scatter_add.default, name, dim, index, self.partner(x, x.dtype, exact=True)
+        op = pick.choice(ops("scatter_add scatter_add scatter_add_ scatter.src scatter_.src"))
+        return op, name, dim, index, self.partner(x, x.dtype, exact=True)
 
 
 def generate(seed):

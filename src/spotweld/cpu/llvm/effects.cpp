@@ -29,8 +29,11 @@ Reg sum_of(Builder& b, DType dtype, Reg total, Reg value) {
   return emit_function(b, Fn::Add, dtype, dtype, std::array{total, value});
 }
 
-void add_at(Builder& b, DType dtype, Reg address, Reg value) {
-  b.store(sum_of(b, dtype, b.load(b.memory_type(dtype), address), value), address);
+/// `value` is in the form that memory holds.
+void add_at(Builder& b, const Effect& add, Reg address, Reg value) {
+  b.store(add.replaces ? value
+                       : sum_of(b, add.dtype, b.load(b.memory_type(add.dtype), address), value),
+          address);
 }
 
 }  // namespace
@@ -62,13 +65,14 @@ void Expressions::add(std::span<const Effect* const> effects) {
       return address_of(buffers_[effect->id], effect->dtype, parts, copy);
     };
     if (step_.axis < 0) {
-      add_at(b_, effect->dtype, address(0).first, scalar(effect->value));
+      add_at(b_, *effect, address(0).first, to_memory(b_, effect->dtype, scalar(effect->value)));
     } else if (parts.stride == 1 && parts.irregular.empty()) {
       for (int copy = 0; copy < step_.copies; ++copy) {
         const VectorAddress at = address(copy);
-        Reg total = load_vector(b_, at, step_.mask);
-        store_vector(b_, at, sum_of(b_, effect->dtype, total, vector(effect->value, copy)),
-                     step_.mask);
+        Reg value = to_memory(b_, effect->dtype, vector(effect->value, copy));
+        if (!effect->replaces)
+          value = sum_of(b_, effect->dtype, load_vector(b_, at, step_.mask), value);
+        store_vector(b_, at, value, step_.mask);
       }
     } else {
       scattered.push_back(effect);
@@ -90,7 +94,7 @@ void Expressions::add_lane_by_lane(std::span<const Effect* const> effects, int c
     const VectorAddress address =
         address_of(buffers_[effect->id], effect->dtype, parts_of(effect->index), copy);
     spilled.push_back(
-        {address, b_.spill(offsets_of(b_, address)), b_.spill(vector(effect->value, copy))});
+        {address, b_.spill(offsets_of(b_, address)), b_.spill(to_memory(b_, effect->dtype, vector(effect->value, copy)))});
   }
   Reg lanes = b_.i64(schedule_.lanes);
   if (step_.mask != nullptr) {
@@ -100,7 +104,7 @@ void Expressions::add_lane_by_lane(std::span<const Effect* const> effects, int c
   b_.loop(b_.i64(0), lanes, 1, {}, [&](Reg lane) {
     for (size_t i = 0; i < effects.size(); ++i) {
       const auto& [address, offsets, values] = spilled[i];
-      add_at(b_, effects[i]->dtype,
+      add_at(b_, *effects[i],
              b_.offset(address.element, address.first, b_.lane_of(offsets, lane)),
              b_.lane_of(values, lane));
     }

@@ -230,6 +230,7 @@ void Expressions::perform(int number, std::string live) {
   if (effect.kind == Effect::Kind::Add) {
     const std::string buffer = arguments_.buffer(effect.id, dtype);
     const std::string total = fmt::format("{}[{}]", buffer, index_text(effect.index, ~number));
+    if (effect.replaces) return when_live(total + " = " + to_memory(dtype, value(effect.value)));
     return when_live(total + " = " +
                      call_text(Fn::Add, dtype, dtype, std::array{total, value(effect.value)}));
   }

@@ -102,6 +102,7 @@ class Scheduler {
     if (count_adds(kernel_) == 0) return false;
     const AxisSet colliding = colliding_axes(kernel_);
     schedule_.has_tallies = kernel_.volume(colliding) > kShortScatter &&
+                            std::ranges::none_of(kernel_.effects, &Effect::replaces) &&
                             4 * kernel_.volume(rows_ & ~colliding) < static_cast<double>(capacity_);
     if (!schedule_.has_tallies) rows_ &= ~colliding;
     nest_loops();

@@ -35,7 +35,7 @@ Tensor copy_into(const OpCall& op) {
 Value filler(const OpCall& op) {
   const DType dtype = op.tensor(0).dtype();
   if (!op.has(1)) return op.graph().constant(Scalar(0).to(dtype));
-  if (!op.is_tensor(1)) return op.graph().constant(checked_cast(op.scalar(1), dtype));
+  if (!op.is_tensor(1)) return op.parameter(1, dtype);
   const Tensor value = op.tensor(1);
   if (value.rank() != 0) reject("the value must have no dimensions, but is {}", to_string(value));
   return value.value(dtype);

@@ -1,6 +1,7 @@
 // Tensors made from sizes and numbers.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "spotweld/ops/elementwise.h"
 
@@ -14,33 +15,45 @@ Dims checked_sizes(Dims sizes) {
   return sizes;
 }
 
-Tensor filled(const OpCall& op, const Dims& sizes, Dims strides, Scalar fill, DType dtype) {
-  return op.result(op.graph().constant(checked_cast(fill, dtype), sizes), dtype,
-                   std::move(strides));
+/// Gives the elements of a new tensor. A fill that is an operand is at position `fill`.
+using Filler = Value (*)(const OpCall& op, size_t fill, DType dtype, const Dims& sizes);
+
+Value with_operand(const OpCall& op, size_t fill, DType dtype, const Dims& sizes) {
+  return broadcast(op.parameter(fill, dtype), sizes);
 }
 
-/// One fill in its three forms. `fixed` is absent where the fill is an operand, before the dtype.
-void add_fills(Table& table, const std::string& name, std::string_view plain,
-               std::optional<Scalar> fixed) {
+template <int kNumber>
+Value with_number(const OpCall& op, size_t /*fill*/, DType dtype, const Dims& sizes) {
+  return op.graph().constant(Scalar(kNumber).to(dtype), sizes);
+}
+
+Value with_anything(const OpCall& op, size_t /*fill*/, DType dtype, const Dims& sizes) {
+  if (!op.is_on(Mode::PoisonsEmpty))
+    return op.graph().add({prim::Constant{Scalar(0).to(dtype), true}, dtype, sizes});
+  const Scalar nan(std::numeric_limits<double>::quiet_NaN());
+  return op.graph().constant(is_float(dtype) ? nan.to(dtype) : Scalar::highest(dtype), sizes);
+}
+
+/// One fill in its three forms.
+void add_fills(Table& table, const std::string& name, std::string_view plain, Filler filler) {
   // After the dtype come layout, device, pin_memory, and in some forms memory_format.
-  const size_t skip = fixed ? 0 : 1;
+  const size_t skip = filler == with_operand ? 1 : 0;
   table.add({plain}, [=](const OpCall& op) {
     const Dims sizes = checked_sizes(op.integers(0));
-    const Scalar fill = fixed ? *fixed : op.scalar(1);
-    const DType usual = fixed ? op.default_dtype() : natural_dtype(fill, op.default_dtype());
+    const bool is_whole = skip == 1 && !is_float(op.dtype_of_number(1));
+    const DType dtype = op.dtype_or(1 + skip, is_whole ? op.dtype_of_number(1) : op.default_dtype());
     const MemoryFormat format = op.format_or(5 + skip, MemoryFormat::Contiguous);
-    return filled(op, sizes, format_strides(sizes, format), fill, op.dtype_or(1 + skip, usual));
+    return op.result(filler(op, 1, dtype, sizes), dtype, format_strides(sizes, format));
   });
   table.add({name + "_like"}, [=](const OpCall& op) {
     const Tensor x = op.tensor(0);
+    const DType dtype = op.dtype_or(1 + skip, x.dtype());
     const MemoryFormat format = op.format_or(5 + skip, MemoryFormat::Preserve);
-    return filled(op, x.sizes(), copy_strides(x.layout(), format), fixed ? *fixed : op.scalar(1),
-                  op.dtype_or(1 + skip, x.dtype()));
+    return op.result(filler(op, 1, dtype, x.sizes()), dtype, copy_strides(x.layout(), format));
   });
   table.add({"new_" + name}, [=](const OpCall& op) {
-    const Dims sizes = checked_sizes(op.integers(1));
-    return filled(op, sizes, contiguous_strides(sizes), fixed ? *fixed : op.scalar(2),
-                  op.dtype_or(2 + skip, op.tensor(0).dtype()));
+    const DType dtype = op.dtype_or(2 + skip, op.tensor(0).dtype());
+    return op.result(filler(op, 2, dtype, checked_sizes(op.integers(1))), dtype);
   });
 }
 
@@ -84,12 +97,13 @@ Tensor eye(const OpCall& op, int64_t rows, int64_t columns) {
 }  // namespace
 
 void add_factories(Table& table) {
-  add_fills(table, "full", "full", std::nullopt);
-  add_fills(table, "ones", "ones", 1);
-  add_fills(table, "zeros", "zeros", 0);
-  add_fills(table, "empty", "empty.memory_format", 0);
+  add_fills(table, "full", "full", with_operand);
+  add_fills(table, "ones", "ones", with_number<1>);
+  add_fills(table, "zeros", "zeros", with_number<0>);
+  add_fills(table, "empty", "empty.memory_format", with_anything);
   table.add({"scalar_tensor"}, [](const OpCall& op) {
-    return filled(op, {}, {}, op.scalar(0), op.dtype_or(1, op.default_dtype()));
+    const DType dtype = op.dtype_or(1, op.default_dtype());
+    return op.result(op.parameter(0, dtype), dtype);
   });
   table.add({"arange"}, [](const OpCall& op) { return arange(op, 0, op.scalar(0), 1); });
   table.add({"arange.start"},

@@ -217,7 +217,7 @@ struct RunningNorm {
     const auto update = [&](const Tensor& running, Value measured) {
       if (measured.size(0) > 1) measured = mean(measured, dim_set(0));
       const Value old = running.value(measured.dtype());
-      op.write(running, detach(measured * momentum + old * (1 - momentum)));
+      op.write_unseen(running, detach(measured * momentum + old * (1 - momentum)));
     };
     if (running_mean) {
       update(*running_mean, m.mean);

@@ -185,26 +185,6 @@ Tensor logsumexp(const OpCall& op) {
   return r.result(with_derivative(log(sum(exp(x - shift), r.dims)) + shift, x, rule), dtype);
 }
 
-/// Within a block, each running total is a masked sum of its own. The blocks' totals are scanned in
-/// turn, so the work stays linear and no primitive has to carry a value from element to element.
-Value running_totals(Value x, size_t dim) {
-  constexpr int64_t kBlock = 32;
-  const int64_t size = x.size(dim);
-  if (size <= kBlock) {
-    const Value term = positions(x.graph(), unsqueeze(x, dim).sizes(), dim + 1);
-    const Value last = positions(x.graph(), unsqueeze(x, dim + 1).sizes(), dim);
-    return squeeze(sum(select(term <= last, unsqueeze(x, dim), 0), dim_set(dim + 1)),
-                   dim_set(dim + 1));
-  }
-  const Value padded = pad(x, dim, 0, round_up(size, kBlock) - size, 0);
-  Dims sizes = unsqueeze(x, dim).sizes();
-  sizes[dim] = ceil_div(size, kBlock);
-  sizes[dim + 1] = kBlock;
-  const Value blocks = reshape(padded, sizes);
-  const Value before = pad(running_totals(sum(blocks, dim_set(dim + 1)), dim), dim, 1, -1, 0);
-  return slice(reshape(before + running_totals(blocks, dim + 1), padded.sizes()), dim, 0, size);
-}
-
 Tensor cumsum(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const size_t dim = wrap_dim(op.integer(1), x.rank());
@@ -245,6 +225,21 @@ Value norm_of(Value x, double order, DimSet dims) {
   return with_derivative(norm, x, [order](Value grad, Value input, Value y) {
     return norm_gradient(grad, input, y, order);
   });
+}
+
+/// As in eager, a norm that is raised to `eps` passes on its gradient as if it had not been.
+Tensor cosine_similarity(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Floats);
+  if (!(op.real(3) >= 0)) reject("eps cannot be negative, but is {}", op.real(3));
+  if (element_count(x.sizes()) == 0) fail(ErrorKind::Unsupported, "has no elements");
+  const DimSet dims = wrap_dims({op.integer(2)}, x.sizes().size());
+  const auto direction = [&](Value operand) {
+    const Value vector = broadcast(operand, x.sizes());
+    const Value norm = norm_of(vector, 2, dims);
+    return vector / with_derivative(maximum(norm, x.parameter(op.scalar(3))), norm,
+                                    [](Value grad, Value /*x*/, Value /*y*/) { return grad; });
+  };
+  return op.result(squeeze(sum(direction(x[0]) * direction(x[1]), dims), dims), x.dtype());
 }
 
 Tensor vector_norm(const OpCall& op) {
@@ -292,6 +287,7 @@ void add_reductions(Table& table) {
   table.add({"count_nonzero", "count_nonzero.dim_IntList"}, count_nonzero);
   table.add_with_in_place({"cumsum"}, cumsum);
   table.add({"logsumexp"}, logsumexp);
+  table.add({"cosine_similarity"}, cosine_similarity);
   table.add({"linalg_vector_norm", "norm.ScalarOpt_dim"}, vector_norm);
   table.add({"dist"}, distance);
   table.add({"trace"}, trace);

@@ -1,4 +1,4 @@
-// Ops that add at positions held in other tensors, and assignment under a mask.
+// Ops that add or assign at positions held in other tensors, or under a mask.
 #include <algorithm>
 
 #include "spotweld/ops/dependence.h"
@@ -6,12 +6,12 @@
 #include "spotweld/ops/patch.h"
 #include "spotweld/ops/selection.h"
 #include "spotweld/ops/shaping.h"
+#include "spotweld/ops/statistics.h"
 
 namespace spotweld::ops {
 namespace {
 
-/// Widening a tensor to add to it sweeps all of it, which so many untouched elements are not worth.
-constexpr int64_t kMostIdleElements = 1 << 20;
+enum class Change : uint8_t { Add, Assign };
 
 bool is_in_place(const OpCall& op) { return op.name().ends_with('_'); }
 
@@ -30,60 +30,112 @@ void require_no_overlap(const OpCall& op, const Tensor& source) {
        to_string(x));
 }
 
-/// The first operand, with `values` added to the selected elements.
-Value added(const OpCall& op, const Selection& selection, Value values) {
-  const Tensor x = op.tensor(0);
-  const DType dtype = total_dtype(x.dtype());
-  if (is_in_place(op) && dtype != x.dtype() &&
-      x.count() - 2 * element_count(selection.sizes) > kMostIdleElements) {
-    fail(ErrorKind::Unsupported, "adds to a small part of a large {} tensor", name_of(x.dtype()));
-  }
-  const Value total =
-      reshape(selection.add_to(at_least_vector(x).value(dtype), cast(values, dtype)), x.sizes());
-  return element_count(selection.sizes) == 0 ? depending_on(total, {values}) : total;
+/// The op's result: its first operand with these contents, or else a new tensor.
+Tensor finish(const OpCall& op, Value contents, const Dims& strides) {
+  Tensor x = op.tensor(0);
+  if (!is_in_place(op)) return op.result(contents, x.dtype(), strides);
+  op.write(x, contents);
+  return x;
 }
 
-Tensor scatter_add_along(const OpCall& op) {
+/// Changes the selected elements of the first operand, or of a copy with these strides.
+Tensor scatter(const OpCall& op, Change change, const Selection& selection, Value values,
+               const Dims& strides) {
+  Tensor x = op.tensor(0);
+  if (change == Change::Assign && op.conventions().masks_bad_indices)
+    fail(ErrorKind::Unsupported, "kernels for a GPU assign only to slices");
+  if (is_in_place(op) && !is_nested(x.layout()))
+    fail(ErrorKind::Unsupported, "writes to elements that may share memory");
+  const DType dtype = change == Change::Add ? total_dtype(x.dtype()) : x.dtype();
+  const int64_t touched = element_count(selection.sizes);
+  // Widening a tensor to add to it sweeps all of it.
+  if (is_in_place(op) && dtype != x.dtype() && Storage::dwarfs(x.count(), touched))
+    fail(ErrorKind::Unsupported, "adds to a small part of a large {} tensor", name_of(x.dtype()));
+
+  const auto changed = [&](const Tensor& tensor, const Selection& part) {
+    return change == Change::Add ? part.add_to(tensor.value(dtype), cast(values, dtype))
+                                 : part.assign_to(tensor.value(), cast(values, dtype));
+  };
+  // Changes to the whole storage follow one another in place, whichever views they come through.
+  const Layout& whole = x.storage().whole();
+  if (is_in_place(op) && dtype == x.dtype() && touched > 0 && x.count() > 0 && x.layout() != whole &&
+      !whole.sizes.empty()) {
+    if (const auto map = view_within(whole, at_least_vector(x).layout())) {
+      op.write(x.view(whole), changed(x.view(whole), selection.through(*map, whole.sizes)));
+      return x;
+    }
+  }
+  const Value contents = reshape(changed(at_least_vector(x), selection), x.sizes());
+  return finish(op, touched == 0 ? depending_on(contents, {values}) : contents, strides);
+}
+
+/// The source may be a number.
+Tensor scatter_along(const OpCall& op, Change change) {
   const Tensor x = op.tensor(0);
   const size_t dim = wrap_dim(op.integer(1), x.rank());
   const Tensor index = at_least_vector(op.tensor(2));
+  const Dims strides = contiguous_strides(x.sizes());
+  require_no_overlap(op, index);
+  if (!op.is_tensor(3)) {
+    if (index.count() == 0) return finish(op, x.value(), strides);
+    return scatter(op, change, select_along(op, at_least_vector(x), dim, index),
+                   op.parameter(3, x.dtype()), strides);
+  }
   Tensor source = at_least_vector(op.tensor(3));
   require_same_dtype(x, source);
-  require_no_overlap(op, index);
   require_no_overlap(op, source);
-  if (index.count() == 0) return op.result(depending_on(x.value(), {source.value()}), x.dtype());
+  if (index.count() == 0) return finish(op, depending_on(x.value(), {source.value()}), strides);
 
   const Selection selection = select_along(op, at_least_vector(x), dim, index);
   if (!std::ranges::equal(index.sizes(), source.sizes(), std::less_equal()))
     reject("the index {} does not fit within the source {}", to_string(index), to_string(source));
   for (size_t d = 0; d < source.rank(); ++d) source = narrow(source, d, 0, index.size(d));
-  return op.result(added(op, selection, source.operand()), x.dtype());
+  return scatter(op, change, selection, change == Change::Add ? source.operand() : source.value(),
+                 strides);
+}
+
+/// The slices that index_add and index_copy change. A bad index raises `kind`.
+Selection select_for_source(const OpCall& op, ErrorKind kind) {
+  const Tensor x = op.tensor(0);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  const Tensor index = at_least_vector(op.tensor(2));
+  const Tensor source = op.tensor(3);
+  if (index.rank() != 1) fail(ErrorKind::Index, "the index is {}, not a vector", to_string(index));
+  require_same_dtype(x, source);
+  require_no_overlap(op, index);
+  require_no_overlap(op, source);
+  Selection selection = select_slices(op, at_least_vector(x), dim, index, kind);
+  if (source.rank() != x.rank() || at_least_vector(source).sizes() != selection.sizes) {
+    reject("{} indices along dimension {} of {} need a source of shape {}, but got {}",
+           index.count(), dim, to_string(x), to_string(selection.sizes), to_string(source));
+  }
+  return selection;
 }
 
 Tensor index_add(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const size_t dim = wrap_dim(op.integer(1), x.rank());
-  const Tensor index = at_least_vector(op.tensor(2));
-  const Tensor source = op.tensor(3);
-  const Scalar alpha = checked_cast(op.scalar(4), x.dtype());
-  if (index.rank() != 1) fail(ErrorKind::Index, "the index is {}, not a vector", to_string(index));
-  require_same_dtype(x, source);
-  require_no_overlap(op, index);
-  require_no_overlap(op, source);
-
+  const Value alpha = cast(op.parameter(4, x.dtype()), compute_dtype(x.dtype()));
   // Eager hands these cases to scatter_add, and so raises its kind of error.
   const bool as_runtime = x.rank() > 1 && (dim == 0 || dim + 1 == x.rank()) &&
-                          index.dtype() == DType::I64 && op.real(4) == 1;
-  const Selection selection = select_slices(op, at_least_vector(x), dim, index,
-                                            as_runtime ? ErrorKind::Runtime : ErrorKind::Index);
-  if (source.rank() != x.rank() || at_least_vector(source).sizes() != selection.sizes) {
-    reject("{} indices along dimension {} of {} need a source of shape {}, but got {}",
-           index.count(), dim, to_string(x), to_string(selection.sizes), to_string(source));
-  }
-  return op.result(added(op, selection, source.operand() * alpha), x.dtype());
+                          op.tensor(2).dtype() == DType::I64 && op.is_always(4, 1);
+  const Selection selection =
+      select_for_source(op, as_runtime ? ErrorKind::Runtime : ErrorKind::Index);
+  return scatter(op, Change::Add, selection, op.tensor(3).operand() * alpha,
+                 contiguous_strides(x.sizes()));
 }
 
-/// Counts how often each slice is named, so that a repeated index is no special case.
+Tensor index_copy(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  if (op.tensor(2).dtype() != DType::I64)
+    reject("the index must be i64, but is {}", to_string(op.tensor(2)));
+  if (op.tensor(3).rank() != x.rank() && (x.rank() == 0 || op.tensor(3).rank() == 0))
+    fail(ErrorKind::Unsupported, "copies between a vector and a tensor with no dimensions");
+  const Selection selection = select_for_source(op, ErrorKind::Index);
+  return scatter(op, Change::Assign, selection, op.tensor(3).value(), contiguous_strides(x.sizes()));
+}
+
+/// For a new tensor it counts how often each slice is named, so that the rest fuses.
 Tensor index_fill(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const size_t dim = wrap_dim(op.integer(1), x.rank());
@@ -93,12 +145,19 @@ Tensor index_fill(const OpCall& op) {
   if (index.rank() != 1) reject("the index is {}, not a vector", to_string(index));
   const Tensor line = without_dims(at_least_vector(x), ~dim_set(dim));
   if (x.count() == 0) fail(ErrorKind::Unsupported, "has nothing to index");
+  const Value fill = op.parameter(3, x.dtype());
+  if (is_in_place(op)) {
+    require_no_overlap(op, index);
+    std::vector<std::optional<Tensor>> indices(dim);
+    indices.emplace_back(index);
+    return scatter(op, Change::Assign, select_indexed(op, at_least_vector(x), indices), fill, {});
+  }
   const Value none = op.graph().constant(Scalar(0).to(DType::I64), line.sizes());
   const Value counts = select_indexed(op, line, {index}).add_to(none, none.constant_like(1));
   Dims sizes(x.rank(), 1);
   if (x.rank() > 0) sizes[dim] = line.count();
   return op.result(
-      select(reshape(counts, sizes) > 0, checked_cast(op.scalar(3), x.dtype()), x.value()),
+      select(reshape(counts, sizes) > 0, fill, x.value()),
       x.dtype(), copy_strides(x.layout()));
 }
 
@@ -117,41 +176,81 @@ Value put_where(const OpCall& op, Tensor mask, const Tensor& value) {
                     : select(mask.value(), value.value(), x.value());
 }
 
-Value put(const OpCall& op) {
+Tensor index_put(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const auto indices = op.optional_tensors(1);
   const Tensor values = op.tensor(2);
+  const Dims strides = copy_strides(x.layout());
   const bool by_mask = indices.size() == 1 && indices[0] && indices[0]->dtype() == DType::Bool;
   if (by_mask && values.rank() == 0 && values.dtype() == x.dtype())
-    return put_where(op, *indices[0], values);
-  if (!op.flag(3)) {
-    fail(ErrorKind::Unsupported, "an assignment is generated only for one value under one mask");
-  }
+    return finish(op, put_where(op, *indices[0], values), strides);
   require_same_dtype(x, values);
-  if (is_in_place(op) && !is_nested(x.layout()))
-    fail(ErrorKind::Unsupported, "adds to elements that may share memory");
   require_no_overlap(op, values);
   for (const std::optional<Tensor>& index : indices) {
     if (index) require_no_overlap(op, *index);
   }
-  return added(op, select_indexed(op, x, indices), values.operand());
+  const Selection selection = select_indexed(op, x, indices);
+  if (broadcast_sizes(selection.sizes, values.sizes()) != selection.sizes) {
+    reject("the values {} do not broadcast to the {} that are indexed", to_string(values),
+           to_string(selection.sizes));
+  }
+  return op.flag(3) ? scatter(op, Change::Add, selection, values.operand(), strides)
+                    : scatter(op, Change::Assign, selection, values.value(), strides);
 }
 
-Tensor index_put(const OpCall& op) {
-  Tensor x = op.tensor(0);
-  if (!is_in_place(op)) return op.result(put(op), x.dtype(), copy_strides(x.layout()));
-  op.write(x, put(op));
-  return x;
+/// The n-th element that the mask selects takes the source's n-th.
+Tensor masked_scatter(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Tensor mask = op.tensor(1);
+  const Tensor source = op.tensor(2);
+  require_same_dtype(x, source);
+  if (mask.dtype() != DType::Bool) reject("the mask must be bool, but is {}", to_string(mask));
+  const Dims sizes = broadcast_sizes(x.sizes(), mask.sizes());
+  if (is_in_place(op) && sizes != x.sizes())
+    reject("the mask {} does not broadcast to {}", to_string(mask), to_string(x));
+  if (element_count(sizes) == 0 || source.count() == 0)
+    fail(ErrorKind::Unsupported, "has nothing to select");
+  if (is_in_place(op) && (&source.storage() == &x.storage() || &mask.storage() == &x.storage()))
+    fail(ErrorKind::Unsupported, "an input may overlap the tensor written to");
+
+  // A mask usually picks whole rows, such as tokens, and then only those need counting.
+  Layout rows = expanded(mask.layout(), sizes);
+  int64_t width = 1;
+  for (size_t d = sizes.size(); d-- > 0 && (rows.strides[d] == 0 || sizes[d] == 1);)
+    width *= std::exchange(rows.sizes[d], 1);
+  const int64_t count = element_count(rows.sizes);
+  constexpr int64_t kMostCounted = 4096;
+  constexpr int64_t kLeastWidth = 16;
+  if (count > kMostCounted && width < kLeastWidth)
+    fail(ErrorKind::Unsupported, "kernels count at most {} elements of a mask", kMostCounted);
+
+  const Value chosen = reshape(mask.view(rows).value(), {count, 1});
+  const Value totals = running_totals(cast(chosen, DType::I64), 0) * width;
+  const Value needed = slice(totals, 0, count - 1, 1);
+  op.check(needed, needed <= source.count(), ErrorKind::Runtime, "the mask selects ",
+           fmt::format(" elements, but the source is {}", to_string(source)));
+  const Value where = totals - width + positions(op.graph(), {count, width}, 1);
+  const Value taken = gather(reshape(source.value(), {source.count()}), {where});
+  return finish(op,
+                select(reshape(chosen, rows.sizes), reshape(taken, sizes), x.value()),
+                contiguous_strides(sizes));
 }
 
 }  // namespace
 
 void add_scatters(Table& table) {
-  table.add_with_in_place({"scatter_add"}, scatter_add_along);
-  table.add_with_in_place({"index_add"}, index_add);
-  table.add({"index_fill.int_Scalar"}, index_fill);
-  table.add({"index_put"}, index_put);
-  table.add_mutating({"index_put_"}, index_put);
+  const auto add = [&](Table::Names names, const Decomposition& decompose) {
+    table.add(names, decompose);
+    for (const std::string_view name : names) table.add_mutating({in_place_name(name)}, decompose);
+  };
+  add({"scatter_add"}, [](const OpCall& op) { return scatter_along(op, Change::Add); });
+  add({"scatter.src", "scatter.value"},
+      [](const OpCall& op) { return scatter_along(op, Change::Assign); });
+  add({"index_add"}, index_add);
+  add({"index_copy"}, index_copy);
+  add({"index_fill.int_Scalar"}, index_fill);
+  add({"index_put"}, index_put);
+  add({"masked_scatter"}, masked_scatter);
 }
 
 }  // namespace spotweld::ops

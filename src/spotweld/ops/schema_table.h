@@ -2,7 +2,7 @@
 #pragma once
 #include <string_view>
 
-namespace spotweld::api {
+namespace spotweld::ops {
 
 struct SchemaRow {
   std::string_view parameters;  ///< With ", " between them, and nowhere else.
@@ -87,6 +87,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, MemoryFormat memory_format=0", "contiguous"},
     {"Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=[1,1], int[2] padding=[0,0], int[2] dilation=[1,1], int groups=1", "conv2d"},
     {"Tensor self, Tensor src, bool non_blocking=False", "copy_"},
+    {"Tensor x1, Tensor x2, int dim=1, float eps=1e-08", "cosine_similarity"},
     {"Tensor self, int? dim=None", "count_nonzero"},
     {"Tensor self, int[] dim", "count_nonzero.dim_IntList squeeze.dims squeeze_copy.dims"},
     {"Tensor self, Tensor target, Tensor? weight=None, int reduction=1, int ignore_index=-100, float label_smoothing=0.", "cross_entropy_loss"},
@@ -122,7 +123,8 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, Tensor target, int reduction=1, float delta=1.", "huber_loss"},
     {"Tensor self, Tensor?[] indices", "index.Tensor"},
     {"Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1", "index_add index_add_"},
-    {"Tensor self, int dim, Tensor index, Scalar value", "index_fill.int_Scalar"},
+    {"Tensor self, int dim, Tensor index, Tensor source", "index_copy index_copy_"},
+    {"Tensor self, int dim, Tensor index, Scalar value", "index_fill.int_Scalar index_fill_.int_Scalar scatter.value scatter_.value"},
     {"Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False", "index_put index_put_"},
     {"Tensor self, int dim, Tensor index", "index_select"},
     {"Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool use_input_stats, float momentum, float eps, bool cudnn_enabled", "instance_norm"},
@@ -139,6 +141,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, int[1] dim, bool keepdim=False", "logsumexp"},
     {"Tensor self, Tensor mask, Scalar value", "masked_fill.Scalar masked_fill_.Scalar"},
     {"Tensor self, Tensor mask, Tensor value", "masked_fill.Tensor masked_fill_.Tensor"},
+    {"Tensor self, Tensor mask, Tensor source", "masked_scatter masked_scatter_"},
     {"Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], int[1] dilation=[1], bool ceil_mode=False", "max_pool1d max_pool1d_with_indices"},
     {"Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False", "max_pool2d max_pool2d_with_indices"},
     {"Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] dilation=1, bool ceil_mode=False", "max_pool3d max_pool3d_with_indices"},
@@ -196,7 +199,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, int k=1, int[] dims=[0,1]", "rot90"},
     {"Tensor self, int decimals", "round.decimals round_.decimals"},
     {"Scalar s, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None", "scalar_tensor"},
-    {"Tensor self, int dim, Tensor index, Tensor src", "scatter_add scatter_add_"},
+    {"Tensor self, int dim, Tensor index, Tensor src", "scatter.src scatter_.src scatter_add scatter_add_"},
     {"Tensor self, int dim, int index", "select.int select_copy.int"},
     {"Tensor self, Tensor src, int dim, int index", "select_scatter"},
     {"Tensor self, int dim=0, int? start=None, int? end=None, int step=1", "slice.Tensor slice_copy.Tensor"},
@@ -233,4 +236,4 @@ inline constexpr SchemaRow kSchemaRows[] = {
 };
 // clang-format on
 
-}  // namespace spotweld::api
+}  // namespace spotweld::ops

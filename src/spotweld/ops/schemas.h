@@ -1,0 +1,22 @@
+// The parameters that each op of the table is written for.
+#pragma once
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace spotweld {
+
+/// As in "Tensor self, int dim=-1". Empty for an op that the table lacks.
+std::string_view known_parameters(std::string_view op);
+
+/// The same list from a whole schema, as PyTorch prints it.
+std::string parameters_in(std::string_view schema);
+
+/// "Tensor self" and "int dim", without their defaults.
+std::vector<std::string_view> each_parameter(std::string_view parameters);
+
+/// Whether the op table has this op, and was written for this very schema. PyTorch sometimes extends
+/// an op in place, and an operand that the table knows nothing of could change any result.
+bool is_known_op(std::string_view op, std::string_view schema);
+
+}  // namespace spotweld

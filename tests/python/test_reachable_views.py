@@ -1,0 +1,94 @@
+"""Any tensor that the user can reach has eager's gradient, hooks and `retain_grad`."""
+
+import pytest
+import torch
+from torch.autograd import grad
+
+import spotweld
+from harness.gradients import leaf
+from harness.ways_in import assert_compiles_alike, assert_observes_the_same, each_way_in, program_of
+
+VIEWS = {
+    "plain": "(x * 2).view(4, 6)",
+    "of an argument": "x.view(4, 6)[1:]",
+    "contiguous": "(x * 2).view(4, 6).contiguous()",
+    "converted": "(x * 2).view(4, 6).to(x.dtype)",
+    "idle dropout": "torch.dropout((x * 2).view(4, 6), 0.5, False)",
+    "written to": "(x * 2).view(4, 6).relu_()",
+    "unbound": "(x * 2).view(4, 6).unbind(1)[2]",
+    "by a composite": "torch.kron(x.view(4, 6), x[:2].view(1, 2))",
+}
+
+
+def observe_every_result(f):
+    x = leaf(24)
+    results = f(x)
+    for number, result in enumerate(results):
+        result.retain_grad()
+        result.register_hook(lambda g, scale=number + 2: g * scale)
+    sum(result.square().sum() for result in results).backward()
+    return x.grad, [result.grad for result in results], [results[0] is x for x in results]
+
+
+@each_way_in
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_returned_view_has_the_gradient_of_its_uses(way, view):
+    source = f"def f(x):\n  v = {view}\n  return v, v.cos().sum(), v[1:], v.contiguous()\n"
+    assert_observes_the_same(observe_every_result, program_of(source), program_of(source, way))
+
+
+@each_way_in
+def test_a_tensor_has_the_gradient_of_uses_of_a_part_that_was_written(way):
+    source = """
+    def f(x):
+        h = (x * 2).view(4, 6).clone()
+        row = h[1]
+        row.mul_(3)
+        return h, row.sin().sum(), h[2].cos().sum()
+    """
+    assert_observes_the_same(observe_every_result, program_of(source), program_of(source, way))
+
+
+def test_a_hook_on_a_view_sees_its_earlier_uses():
+    def f(x):
+        rows = (x * 2).view(3, 4)
+        early = rows.cos() + 1
+        rows.register_hook(lambda g: g * 3)
+        return (early + rows.sin()).sum()
+
+    assert_compiles_alike(lambda f: grad(f(x := leaf(12)), x), f)
+
+
+def test_a_traced_grad_call_reaches_columns_of_its_input():
+    def slopes(points):
+        x, t = points.unbind(1)
+        dx, dt = grad((x * t).sin().sum(), (x, t), materialize_grads=True)
+        return (dx + dt).detach()
+
+    if not hasattr(torch._dynamo.config, "trace_autograd_ops"):
+        pytest.skip("this PyTorch traces no grad call")
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        assert_compiles_alike(lambda f: f(leaf(5, 2)), slopes)
+
+
+def test_a_script_differentiates_by_a_view():
+    source = """
+    def f(x):
+        t = x[:, 0:1]
+        u = (t * t).sum() + torch.mm(t, t.t()).sum()
+        return torch.autograd.grad([u], [t])[0]
+    """
+    assert_observes_the_same(lambda f: f(leaf(4, 2)), program_of(source), program_of(source, "jit"))
+
+
+def test_only_a_view_that_is_reached_and_tracked_ends_a_kernel():
+    def returned(x):
+        v = (x * 2).view(4, 6)
+        return v, v.cos()
+
+    def hidden(x):
+        return (x * 2).view(4, 6).cos()
+
+    assert len(spotweld.explain(returned, leaf(24)).kernels) == 2
+    assert len(spotweld.explain(returned, torch.randn(24)).kernels) == 1
+    assert len(spotweld.explain(hidden, leaf(24)).kernels) == 1
