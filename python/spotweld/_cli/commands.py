@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import math
+import os
 import pathlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -45,15 +47,17 @@ def perform(request: argparse.Namespace, progress: Progress) -> Report:
     for module in request.modules:
         progress.begin(f"importing {module}")
         try:
-            importlib.import_module(module)
+            source = getattr(importlib.import_module(module), "__file__", None)
         except Exception as error:
             raise UsageError(f"cannot import {module}: {describe(error)}") from error
+        _require_apart(request, [source] if source else [], "an imported module")
     with _settings_of(request):
         progress.begin(f"loading {request.program}")
         program = programs.load(pathlib.Path(request.program), request.grad)
         progress.begin("reading the inputs")
         torch.manual_seed(request.seed)
-        inputs = bind(program.parameters, request.inputs)
+        inputs, files = bind(program.parameters, request.inputs)
+        _require_apart(request, files, "an input")
         values = copy_tensors({name: given.value for name, given in inputs.items()})
         for x in tree_leaves(values):
             if isinstance(x, torch.Tensor):
@@ -85,11 +89,21 @@ def _require_destinations(request: argparse.Namespace) -> None:
     output = vars(request).get("output")
     if output is not None and pathlib.Path(output).suffix.lower() not in tensor_files.WRITERS:
         raise UsageError(f"the output's name must end in .safetensors or .npy, unlike {output!r}")
-    for path in output, vars(request).get("svg"):
-        if path is not None:
-            require_place_for(pathlib.Path(path))
-            if pathlib.Path(path).resolve() == pathlib.Path(request.program).resolve():
-                raise UsageError(f"cannot write {path}: it is the program")
+    for path in _destinations(request):
+        require_place_for(path)
+    _require_apart(request, [request.program], "the program")
+
+
+def _destinations(request: argparse.Namespace) -> list[pathlib.Path]:
+    names = (vars(request).get(option) for option in ("output", "svg"))
+    return [pathlib.Path(name) for name in names if name is not None]
+
+
+def _require_apart(request: argparse.Namespace, sources: list[str], role: str) -> None:
+    """Compares the files themselves, so that no other spelling or link hides one."""
+    for path, source in itertools.product(_destinations(request), sources):
+        if path.is_file() and os.path.exists(source) and path.samefile(source):
+            raise UsageError(f"cannot write {path}: it is {role}, {source}")
 
 
 @contextlib.contextmanager
@@ -111,6 +125,8 @@ def _input_lines(inputs: dict[str, Input]) -> list[str]:
     def text_of(value: object) -> str:
         if isinstance(value, list | tuple):
             return f"[{', '.join(map(text_of, value))}]"
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {text_of(x)}" for key, x in value.items()) + "}"
         return type_of(value) if isinstance(value, torch.Tensor) else repr(value)
 
     return [f"Input {name}: {text_of(x.value)}, from {x.source}" for name, x in inputs.items()]
@@ -120,6 +136,8 @@ def _plain(value: Any) -> Any:
     """What JSON has no spelling for, such as NaN, becomes a string."""
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
     if isinstance(value, torch.Tensor):
         return _kind_of(value)
     is_finite = isinstance(value, float) and math.isfinite(value)

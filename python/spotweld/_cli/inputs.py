@@ -16,7 +16,8 @@ from spotweld._examples import CORE_DTYPES
 from spotweld._flow import dtype_name, type_of
 
 _SHAPE = re.compile(r"(?P<sizes>\d+([x,]\d+)*)?(:(?P<dtype>\w+)(:(?P<bound>\d+))?)?", re.ASCII)
-_NAMED = re.compile(r"(\w+)=(.*)", re.DOTALL)
+_NAMED = re.compile(r"(?P<name>\w+)(\.(?P<key>[^=]+))?=(?P<word>.*)", re.DOTALL)
+_ARCHIVE_KEY = re.compile(r"(.*?\.(?:safetensors|npz)):(.*)", re.DOTALL | re.IGNORECASE)
 _DTYPES = {
     name: dtype
     for dtype in CORE_DTYPES
@@ -41,6 +42,9 @@ class Parameter:
     def takes_tensors(self) -> bool:
         return "Tensor" in self.type
 
+    def takes_dict(self) -> bool:
+        return self.type in ("Dict[str, Tensor]", "Optional[Dict[str, Tensor]]")
+
     def takes_several(self) -> bool:
         return self.takes_tensors() and any(x in self.type for x in ("List[", "Tuple["))
 
@@ -57,12 +61,21 @@ def random_tensor(sizes: Sequence[int], dtype: torch.dtype, bound: int = 2) -> t
     return torch.randint(bound, sizes, dtype=dtype)
 
 
-def bind(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[str, Input]:
-    """In the parameters' order. An optional one that was not given is left out."""
+def bind(
+    parameters: Sequence[Parameter], words: Sequence[str]
+) -> tuple[dict[str, Input], list[str]]:
+    """The values in the parameters' order, and the files that were read.
+
+    An optional parameter that was not given is left out.
+    """
     binder = _Binder(parameters)
     named = [None if os.path.lexists(word) else _NAMED.fullmatch(word) for word in words]
     for pair in filter(None, named):
-        binder.add(pair[2], binder.parameter_named(pair[1]))
+        parameter = binder.parameter_named(pair["name"])
+        if pair["key"] is None:
+            binder.add(pair["word"], parameter)
+        else:
+            binder.add_item(pair["word"], parameter, pair["key"])
     for word, match in zip(words, named, strict=True):
         if not match:
             binder.add(word, None)
@@ -78,20 +91,24 @@ def bind(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[str, Inp
             inputs[parameter.name] = Input(random_tensor(sizes, parameter.dtype), "random")
         elif not parameter.is_optional:
             raise UsageError(f"the input {parameter.name} is missing. {binder.expectation()}")
-    return inputs
+    return inputs, binder.files
 
 
 def _joined(parameter: Parameter, found: list[Input]) -> Input:
+    source = ", ".join(each.source for each in found)
+    if parameter.takes_dict() and found[0].value is not None:
+        return Input({key: x for each in found for key, x in each.value.items()}, source)
     if not parameter.takes_several() or found[0].value is None:
         return found[0]
     values = [each.value for each in found]
     is_list = parameter.type.removeprefix("Optional[").startswith("List[")
-    return Input(values if is_list else tuple(values), ", ".join(each.source for each in found))
+    return Input(values if is_list else tuple(values), source)
 
 
 class _Binder:
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.found: dict[str, list[Input]] = {}
+        self.files: list[str] = []
         self._parameters = {parameter.name: parameter for parameter in parameters}
 
     def expectation(self) -> str:
@@ -106,26 +123,47 @@ class _Binder:
         """With no `parameter`, the word names its own, or is for the first that has no value."""
         upcoming = parameter or self._first_free()
         is_literal = word == "null" or (upcoming is not None and not upcoming.takes_tensors())
-        if is_literal and not _names_tensor_file(word):
+        if upcoming is not None and upcoming.takes_dict() and word == "{}":
+            self._give(upcoming, Input({}, word))
+        elif os.path.isfile(word) and (not is_literal or _holds_tensors(word, upcoming)):
+            self._add_file(word, parameter)
+        elif is_literal and not _names_tensor_file(word):
             self._give(upcoming, Input(_literal(word, upcoming), word))
         elif word and (shape := _SHAPE.fullmatch(word)):
             self._give(upcoming, Input(_random_like(shape, upcoming), f"random {word}"))
         else:
             self._add_file(word, parameter)
 
+    def add_item(self, word: str, parameter: Parameter, key: str) -> None:
+        if not parameter.takes_dict():
+            raise UsageError(
+                f"{parameter.name}.{key} names an item, but the program takes {parameter}"
+            )
+        item = Parameter(key)
+        binder = _Binder([item])
+        binder.add(word, item)
+        self.files += binder.files
+        [given] = binder.found[key]
+        self._give(parameter, Input({key: given.value}, given.source))
+
     def _first_free(self) -> Parameter | None:
         return next((x for x in self._parameters.values() if x.name not in self.found), None)
 
     def _add_file(self, word: str, parameter: Parameter | None) -> None:
         path, key = word, None
-        if ".safetensors:" in word and not os.path.lexists(word):
-            stem, _, key = word.partition(".safetensors:")
-            path = f"{stem}.safetensors"
+        if not os.path.lexists(word) and (match := _ARCHIVE_KEY.fullmatch(word)):
+            path, key = match.groups()
         if not os.path.lexists(path) and not pathlib.Path(path).suffix[1:].isalpha():
             raise UsageError(f"{word!r} is neither a file nor a shape such as 8x128 or 8x128:f16")
         held = tensor_files.read(pathlib.Path(path))
+        self.files.append(path)
+        upcoming = parameter or self._first_free()
         if isinstance(held, torch.Tensor):
-            self._give(parameter or self._first_free(), Input(held, path))
+            self._give(upcoming, Input(held, path))
+            return
+        if upcoming is not None and upcoming.takes_dict() and (key is None or key in held):
+            items = held if key is None else {key: held[key]}
+            self._give(upcoming, Input(items, word))
             return
         if key is None and parameter is None and held and held.keys() <= self._parameters.keys():
             for name, x in held.items():
@@ -142,13 +180,20 @@ class _Binder:
             )
         if key not in held:
             raise UsageError(f"{path} has no tensor named {key}. It holds {listing}.")
-        self._give(parameter or self._first_free(), Input(held[key], f"{path}:{key}"))
+        self._give(upcoming, Input(held[key], f"{path}:{key}"))
 
     def _give(self, parameter: Parameter | None, given: Input) -> None:
         if parameter is None:
             raise UsageError(f"{given.source} is one input too many. {self.expectation()}")
         earlier = self.found.setdefault(parameter.name, [])
-        if earlier and not parameter.takes_several():
+        if (
+            isinstance(given.value, dict)
+            and all(isinstance(x.value, dict) for x in earlier)
+            and parameter.takes_dict()
+        ):
+            if twice := [key for each in earlier for key in each.value if key in given.value]:
+                raise UsageError(f"the input {parameter.name}.{twice[0]} is given twice")
+        elif earlier and not parameter.takes_several():
             raise UsageError(
                 f"the input {parameter.name} is given twice: {earlier[0].source} and {given.source}"
             )
@@ -160,11 +205,18 @@ class _Binder:
         earlier.append(given)
 
 
+def _holds_tensors(path: str, parameter: Parameter | None) -> bool:
+    takes_text = parameter is not None and parameter.type in ("str", "Optional[str]")
+    return not takes_text and tensor_files.is_one(pathlib.Path(path))
+
+
 def _names_tensor_file(word: str) -> bool:
-    return word.endswith((".npy", ".safetensors")) or ".safetensors:" in word
+    return word.endswith((".npy", ".npz", ".safetensors")) or bool(_ARCHIVE_KEY.fullmatch(word))
 
 
 def _mismatch(x: torch.Tensor, parameter: Parameter) -> str | None:
+    if parameter.takes_dict():
+        return f"give each item as {parameter.name}.KEY=INPUT, or a .safetensors or .npz file"
     if not parameter.takes_tensors():
         return None if x.numel() == 1 else "give it as JSON, such as 3 or [1, 2]"
     if parameter.sizes is not None:

@@ -12,10 +12,12 @@ inputs, in the program's order or as NAME=INPUT:
   x.npy              a NumPy array
   all.safetensors    each tensor goes to the input of its name
   all.safetensors:x  one tensor of the file
+  all.npz, all.npz:x the same, from numpy.savez
   8x128              random numbers of that shape, in the input's dtype or else f32
   8x128:bf16         with a dtype: bool u8 i8 i16 i32 i64 f16 bf16 f32 f64
   8x128:i64:30000    integers from 0 to below 30000; by default 0 and 1
   3, 0.5, true       JSON, for an input that is not a tensor
+  NAME.KEY=INPUT     one item of a Dict[str, Tensor]; a .safetensors or .npz file gives them all
 With none, a .pt2 file runs on its example inputs, and a Spotweld graph on random ones.
 
 Loading a .pt or .pt2 file can run any code, so use only models that you trust.

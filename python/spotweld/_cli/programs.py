@@ -207,7 +207,7 @@ def load(path: pathlib.Path, with_gradients: bool) -> Program:
 
 def _load(path: pathlib.Path, with_gradients: bool) -> Program:
     if path.stat().st_size <= _core.MAX_TEXT_BYTES and not zipfile.is_zipfile(path):
-        text = path.read_bytes()
+        text = files.read_text(path)
         if text.startswith(b"\x93NUMPY") or text[4:9] == b"\0\0\0\0{":
             raise UsageError(f"{path} holds tensors, and no program. The program comes first.")
         if _core.Graph.is_text(text):

@@ -1,9 +1,11 @@
-"""Reads and writes .npy and .safetensors files. Neither format can make code run."""
+"""Reads .npy, .npz and .safetensors files, and writes the first and last. None makes code run."""
 
 import os
 import pathlib
+import zipfile
+import zlib
 from collections.abc import Callable, Mapping
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 import safetensors
@@ -17,6 +19,16 @@ from spotweld._flow import type_of
 _ZIP_MAGIC, _PICKLE_MAGIC = b"PK\x03\x04", b"\x80"
 
 
+def is_one(path: pathlib.Path) -> bool:
+    """Whether the file starts as a file of tensors does."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(9)
+    except OSError:
+        return False
+    return start.startswith((np.lib.format.MAGIC_PREFIX, _ZIP_MAGIC)) or start[4:] == b"\0\0\0\0{"
+
+
 def read(path: pathlib.Path) -> torch.Tensor | dict[str, torch.Tensor]:
     """By what the file holds, whatever its name. The tensors are contiguous."""
     try:
@@ -24,29 +36,50 @@ def read(path: pathlib.Path) -> torch.Tensor | dict[str, torch.Tensor]:
             start = file.read(9)
             file.seek(0)
             if start.startswith(np.lib.format.MAGIC_PREFIX):
-                return _read_npy(file, path)
+                return _read_npy(file, str(path), os.fstat(file.fileno()).st_size)
+        if start.startswith(_ZIP_MAGIC) and (arrays := _read_npz(path)) is not None:
+            return arrays
         if start[8:] == b"{":  # A header's length, and then the header.
             return _read_safetensors(path)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {describe(error)}") from error
     if start.startswith((_ZIP_MAGIC, _PICKLE_MAGIC)):
         raise UsageError(
-            f"{path} is an archive or a pickle, as torch.save and numpy.savez write. Inputs are"
-            " never unpickled: save it with numpy.save or safetensors.torch.save_file."
+            f"{path} is an archive or a pickle, as torch.save writes. Inputs are"
+            " never unpickled: save it with numpy.save, numpy.savez or safetensors.torch.save_file."
         )
     if len(start) < 9:
         raise UsageError(f"{path} is cut short: it has {len(start)} bytes")
-    raise UsageError(f"{path} is neither a .npy nor a .safetensors file: it starts with {start!r}")
+    raise UsageError(
+        f"{path} is neither a .npy nor a .safetensors nor a .npz file: it starts with {start!r}"
+    )
 
 
-def _read_npy(file: BinaryIO, path: pathlib.Path) -> torch.Tensor:
-    size = os.fstat(file.fileno()).st_size
+def _read_npz(path: pathlib.Path) -> dict[str, torch.Tensor] | None:
+    """None for an archive of anything but arrays."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if not all(name.endswith(".npy") for name in archive.namelist()):
+                return None
+            arrays = {}
+            for member in archive.infolist():
+                key = member.filename.removesuffix(".npy")
+                with archive.open(member) as file:
+                    arrays[key] = _read_npy(file, f"{path}:{key}", member.file_size)
+            return arrays
+    except (zipfile.BadZipFile, RuntimeError) as error:
+        raise UsageError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _read_npy(file: IO[bytes], path: str, size: int) -> torch.Tensor:
     try:
         array = np.lib.format.read_array(file, allow_pickle=False)
     except MemoryError as error:
         raise UsageError(
             f"{path} has {size} bytes, and its header asks for more: {error}"
         ) from error
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
     except Exception as error:  # A bad header raises every kind.
         if "allow_pickle" in str(error) and "Object arrays" in str(error):
             raise UsageError(f"{path} holds Python objects. Inputs are never unpickled.") from error

@@ -1,5 +1,6 @@
 """Loads a program from a file, by what the file holds."""
 
+import codecs
 import os
 import pathlib
 import warnings
@@ -10,6 +11,13 @@ import torch
 from torch.jit._serialization import load as load_script
 
 from spotweld import _core
+
+
+def read_text(path: pathlib.Path) -> bytes:
+    """As UTF-8. Windows' tools save UTF-16, with a byte order mark."""
+    text = path.read_bytes()
+    is_wide = text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return text.decode("utf-16").encode() if is_wide else text
 
 
 def load(given: str | os.PathLike[str]) -> Any:
@@ -35,6 +43,6 @@ def load(given: str | os.PathLike[str]) -> Any:
     if (size := path.stat().st_size) > _core.MAX_TEXT_BYTES:
         raise ValueError(f"{path} has {size} bytes; the limit for text is {_core.MAX_TEXT_BYTES}")
     try:
-        return _core.Source.parse(path.read_bytes())
+        return _core.Source.parse(read_text(path))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

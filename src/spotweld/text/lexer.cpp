@@ -69,6 +69,9 @@ Lexer::Lexer(std::string_view text) : rest_(text) {
   if (text.size() > kMaxBytes) {
     fail(ErrorKind::Value, "the text has {} bytes; the limit is {}", text.size(), kMaxBytes);
   }
+  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+    fail_at(position_, "the text is binary, or in UTF-16 or UTF-32. Save it as UTF-8");
+  }
   if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
   next();
 }

@@ -11,6 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from harness.agreement import counting
 from harness.scripting import save, script
 
 ARRAY = np.arange(24).reshape(2, 3, 4) - 5
@@ -195,3 +196,89 @@ def test_an_output_keeps_its_link_and_its_permissions(spotweld_command):
 )
 def test_a_bad_destination_is_refused(spotweld_command, line, cause):
     assert cause in spotweld_command(line, 2).err
+
+
+def total(named: dict[str, torch.Tensor], scale: float):
+    return (named["a"] * 2 + named["b.c"]) * scale
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run same.ir x.npy -o x.npy",
+        "run same.ir x=x.npy -o ./folder/../x.npy",
+        "run same.ir x.npy -o soft.npy",
+        "run same.ir soft.npy -o x.npy",
+        "run same.ir x.npy -o hard.npy",
+        "run same.ir all.safetensors:x -o all.safetensors",
+        "run total.pt named.a=x.npy named.b.c=4 2 -o x.npy",
+        "explain same.ir x.npy --svg x.npy",
+        "explain same.ir x.npy --svg hard.ir",
+    ],
+)
+def test_no_output_overwrites_an_input(spotweld_command, line):
+    np.save("x.npy", ARRAY)
+    safetensors.torch.save_file({"x": torch.ones(4), "y": torch.ones(2)}, "all.safetensors")
+    save(script(total), "total.pt")
+    os.mkdir("folder")
+    os.symlink("x.npy", "soft.npy")
+    os.link("x.npy", "hard.npy")
+    os.link("same.ir", "hard.ir")
+    before = {file: file.read_bytes() for file in pathlib.Path().glob("*.*")}
+    assert "cannot write" in spotweld_command(line, 2).err
+    assert {file: file.read_bytes() for file in pathlib.Path().glob("*.*")} == before
+
+
+@pytest.mark.parametrize("name", ["0001", "4x8", "2,3", ":f32", "null"])
+def test_a_file_whose_name_reads_as_something_else(spotweld_command, name):
+    np.save("x.npy", ARRAY)
+    os.rename("x.npy", name)
+    for word in name, f"x={name}":
+        assert read_back(spotweld_command, word).tolist() == ARRAY.tolist()
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_npz_files(spotweld_command, write):
+    write("one.npz", np.asfortranarray(ARRAY).astype(">i4"))
+    write("two.npz", x=ARRAY, y=-ARRAY)
+    for word, sign in ("one.npz", 1), ("x=two.npz", 1), ("two.npz:y", -1):
+        assert read_back(spotweld_command, word).tolist() == (sign * ARRAY).tolist()
+    whole = pathlib.Path("one.npz").read_bytes()
+    for damaged in whole[:-30], whole[:100] + bytes([whole[100] ^ 255]) + whole[101:]:
+        pathlib.Path("one.npz").write_bytes(damaged)
+        assert "damaged" in spotweld_command("run same.ir one.npz", 2).err
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["all.npz 3", "named=all.npz scale=3", "named.a=a.npy named=all.npz:b.c 3"],
+)
+def test_a_dict_of_tensors(spotweld_command, words):
+    save(script(total), "total.pt")
+    np.save("a.npy", ARRAY)
+    np.savez("all.npz", **{"a": ARRAY, "b.c": ARRAY + 1})
+    with counting() as grown:
+        report = spotweld_command(f"run total.pt {words} -o y.npy --json").data
+    assert grown["launched"] == 1
+    assert np.load("y.npy").tolist() == (ARRAY * 9 + 3).tolist()
+    assert report["inputs"][0]["value"]["a"] == {"dtype": "i64", "shape": [2, 3, 4]}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("2x2", "give each item as named.KEY=INPUT"),
+        ("named.a=2 named.a=2", "named.a is given twice"),
+        ("scale.a=2", "names an item"),
+    ],
+)
+def test_a_wrong_dict_is_named(spotweld_command, words, cause):
+    save(script(total), "total.pt")
+    assert cause in spotweld_command(f"run total.pt {words}", 2).err
+
+
+def test_a_spotweld_graph_in_utf_16(spotweld_command):
+    path = pathlib.Path("sum.txt")
+    expected = spotweld_command("run sum.txt").out
+    path.write_text(path.read_text(), "utf-16")
+    assert spotweld_command("run sum.txt").out == expected
