@@ -154,9 +154,10 @@ class Script {
     for (const auto [name, value] : named) {
       keywords.emplace_back(nb::cast<std::string>(name), converter.to_value(value));
     }
-    const std::vector<Value> results =
-        executor_.run(signature_.bind(converter.to_values(positional), std::move(keywords), host_),
-                      current_observer);
+    std::vector<script::Loan> loans;
+    std::vector<Value> arguments =
+        signature_.bind(converter.to_values(positional), std::move(keywords), host_, loans);
+    const std::vector<Value> results = executor_.run(std::move(arguments), current_observer, loans);
     return results.size() == 1 ? converter.to_python(results[0]) : converter.to_tuple(results);
   }
 

@@ -3,9 +3,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "bindings/torch_region.h"
+#include "spotweld/executor/attributes.h"
 
 namespace spotweld::script {
 namespace {
@@ -54,7 +56,9 @@ class PythonOp final : public HostOp {
     for (const size_t i : written_) {
       Container* container = operands[i].container();
       if (container == nullptr) continue;
+      const bool is_shared = container->is_shared;
       *container = std::move(*converter_->to_value(arguments[i]).container());
+      if (is_shared) mark_shared(operands.subspan(i, 1));
       container->is_changed = true;
     }
     return result;
@@ -62,6 +66,19 @@ class PythonOp final : public HostOp {
 
   std::variant<Program, std::string> expand(std::span<const Value> operands,
                                             std::span<const TensorSpec> tensors) const override {
+    const nb::object outcome = call_on_fakes("expand", operands, tensors);
+    if (nb::isinstance<nb::str>(outcome)) return nb::cast<std::string>(outcome);
+    return nb::cast<Program>(outcome);
+  }
+
+  bool hides_casts(std::span<const Value> operands,
+                   std::span<const TensorSpec> tensors) const override {
+    return nb::cast<bool>(call_on_fakes("hides_casts", operands, tensors));
+  }
+
+ private:
+  nb::object call_on_fakes(const char* method, std::span<const Value> operands,
+                           std::span<const TensorSpec> tensors) const {
     nb::list fakes;
     for (const auto& tensor : tensors) {
       fakes.append(linked_.attr("fake")(tensor.dtype, list_of(tensor.layout.sizes),
@@ -69,13 +86,9 @@ class PythonOp final : public HostOp {
     }
     size_t next = 0;
     const auto stand_in = [&](const Tensor& /*tensor*/) { return fakes[next++]; };
-    const nb::object outcome =
-        linked_.attr("expand")(converter_->to_tuple(operands, stand_in), fakes);
-    if (nb::isinstance<nb::str>(outcome)) return nb::cast<std::string>(outcome);
-    return nb::cast<Program>(outcome);
+    return linked_.attr(method)(converter_->to_tuple(operands, stand_in), fakes);
   }
 
- private:
   Converter converter_;
   nb::object linked_;
   nb::object function_;
@@ -86,8 +99,12 @@ class PythonOp final : public HostOp {
 class PythonRegion final : public HostRegion {
  public:
   /// `region` is a `_core.Region`, which returns a lone result bare.
-  PythonRegion(Converter converter, nb::object region, size_t result_count)
+  PythonRegion(Converter converter, nb::handle names, nb::object region, size_t result_count)
       : converter_(std::move(converter)),
+        is_grad_enabled_(names.attr("is_grad_enabled")),
+        is_inference_mode_(names.attr("is_inference_mode")),
+        is_inference_(names.attr("Tensor").attr("is_inference")),
+        forbids_writes_(names.attr("forbids_writes")),
         region_(std::move(region)),
         core_(nb::cast<TorchRegion&>(region_)),
         result_count_(result_count) {}
@@ -96,6 +113,26 @@ class PythonRegion final : public HostRegion {
     const nb::object results = core_.run(to_args(arguments));
     if (result_count_ != 1) return converter_->to_values(results);
     return {converter_->to_value(results)};
+  }
+
+  bool may_object(std::span<const Value> arguments, std::span<const int> written) const override {
+    const auto holds = [](nb::handle test, const Value& x) {
+      return x.tensor() != nullptr && test(object_of(x.tensor()->handle)).is(Py_True);
+    };
+    const auto any_written = [&](nb::handle test) {
+      return std::ranges::any_of(written, [&](int i) { return holds(test, arguments[i]); });
+    };
+    const auto needs_gradient = [&](const Value& x) {
+      return x.tensor() != nullptr &&
+             nb::getattr(object_of(x.tensor()->handle), requires_grad_).is(Py_True);
+    };
+    if (is_grad_enabled_().is(Py_False) || std::ranges::none_of(arguments, needs_gradient)) {
+      return any_written(is_inference_) && is_inference_mode_().is(Py_False);
+    }
+    // Autograd cannot save an inference tensor either.
+    return std::ranges::any_of(arguments,
+                               [&](const Value& x) { return holds(is_inference_, x); }) ||
+           any_written(forbids_writes_);
   }
 
   Launches report(std::span<const Value> arguments, Target* preview) const override {
@@ -109,6 +146,11 @@ class PythonRegion final : public HostRegion {
   }
 
   Converter converter_;
+  nb::object is_grad_enabled_;
+  nb::object is_inference_mode_;
+  nb::object is_inference_;
+  nb::object forbids_writes_;
+  nb::str requires_grad_{"requires_grad"};
   nb::object region_;
   TorchRegion& core_;
   size_t result_count_;
@@ -187,6 +229,23 @@ void ScriptHost::set_attribute(const Handle& object, const std::string& name,
   }
 }
 
+Original ScriptHost::original_of(const Handle& finder, const Handle& object) const {
+  const nb::object original = object_of(finder).attr("find")(object_of(object));
+  return {handle_of(original), nb::cast<int64_t>(original.attr("identity"))};
+}
+
+void ScriptHost::share(const Handle& finder, const Handle& object, const Original& original) const {
+  object_of(finder).attr("share")(object_of(object), object_of(original.handle));
+}
+
+void ScriptHost::refill(const Original& original, const Value& value) const {
+  names_.attr("refill")(object_of(original.handle), converter_->to_python(value));
+}
+
+bool ScriptHost::is_passed_by_reference(const Handle& argument) const {
+  return nb::cast<bool>(names_.attr("is_passed_by_reference")(object_of(argument)));
+}
+
 int64_t ScriptHost::identity(const Handle& object) const {
   // Each read of a submodule makes a new wrapper, which hashes as the address of what it wraps.
   if (converter_->is_script_object(object_of(object))) return nb::hash(object_of(object));
@@ -221,7 +280,7 @@ std::unique_ptr<HostRegion> ScriptHost::compile(Program program, std::vector<int
   };
   nb::object region =
       names_.attr("make_region")(std::move(program), options_, donated, nb::cpp_function(replay));
-  return std::make_unique<PythonRegion>(converter_, std::move(region), count);
+  return std::make_unique<PythonRegion>(converter_, names_, std::move(region), count);
 }
 
 void ScriptHost::poll() const {

@@ -22,6 +22,10 @@ class ScriptHost final : public Host {
   Value attribute(const Handle& object, const std::string& name) const override;
   void set_attribute(const Handle& object, const std::string& name,
                      const Value& value) const override;
+  Original original_of(const Handle& finder, const Handle& object) const override;
+  void share(const Handle& finder, const Handle& object, const Original& original) const override;
+  void refill(const Original& original, const Value& value) const override;
+  bool is_passed_by_reference(const Handle& argument) const override;
   int64_t identity(const Handle& object) const override;
   std::optional<Value> convert(const Value& argument, const Type& type) const override;
   std::vector<std::string> overloads(const std::string& name) const override;

@@ -15,17 +15,15 @@ from spotweld._jit import host
 from spotweld._jit.graph import Block, Builder, Parameter
 from spotweld._region import location_of
 
-# Python's operators that mean the same as the executor's ops on numbers and containers.
+# Python's operators that the executor knows. It calls them itself for what it cannot do exactly.
 _OPERATORS: dict[object, str] = {
     operator.getitem: "aten::__getitem__",
-    operator.truediv: "aten::div",
-    operator.mod: "aten::remainder",
     bool: "aten::Bool",
     torch.sym_min: "prim::min",
     torch.sym_max: "prim::max",
 } | {
-    getattr(operator, name): f"aten::{name}"
-    for name in "add sub mul floordiv neg eq ne lt le gt ge".split()
+    getattr(operator, name): f"operator::{name}"
+    for name in "add sub mul truediv floordiv mod neg eq ne lt le gt ge".split()
 }
 
 

@@ -4,14 +4,14 @@ import enum
 import functools
 import numbers
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.jit._state import _get_script_class
 
 from spotweld import _core, _devices, _host
-from spotweld._jit import linking
+from spotweld._jit import linking, sharing
 from spotweld._options import Options
 from spotweld._runtime import HOST
 from spotweld._stats import count_fallback
@@ -22,6 +22,10 @@ ScriptObject = torch._C.ScriptObject
 Error = torch.jit.Error
 get_default_dtype = torch.get_default_dtype
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+is_grad_enabled = torch.is_grad_enabled
+is_inference_mode = torch.is_inference_mode_enabled
+is_passed_by_reference = sharing.is_passed_by_reference
+refill = sharing.refill
 link = linking.link
 overloads = linking.overloads
 
@@ -37,6 +41,15 @@ _ENUMS: dict[object, int] = {
 def autocast_dtype(device: int) -> torch.dtype | None:
     kind = _devices.device_with(device).type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def forbids_writes(x: torch.Tensor) -> bool:
+    """Whether autograd may refuse to record a write to this tensor."""
+    if x._base is None:
+        return x.requires_grad and x.is_leaf
+    autograd: Any = torch._C._autograd
+    is_plain_view = autograd._get_creation_meta(x) == autograd.CreationMeta.DEFAULT
+    return not is_plain_view or (x.requires_grad and (x._base.is_leaf or x.is_leaf))
 
 
 def name_of(device: int) -> str:
@@ -69,6 +82,8 @@ def dtype_with(code: int) -> torch.dtype:
 
 def convert(value: Any, wanted: str) -> object:
     """An argument as TorchScript would convert it, or None."""
+    if wanted.startswith(("List[", "Tuple[", "Dict[")):
+        return _container_of(value, wanted)
     value = code_of(value)
     is_numpy = type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0
     if is_numpy or (isinstance(value, Tensor) and value.numel() == 1):
@@ -87,6 +102,13 @@ def convert(value: Any, wanted: str) -> object:
         case "Device" if isinstance(value, str):
             return Device(value)
     return None
+
+
+def _container_of(value: Any, wanted: str) -> object:
+    if wanted.startswith("Dict["):
+        return dict(value.items()) if hasattr(value, "items") else None
+    has_items = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return list(value) if has_items else None
 
 
 def fields_of(value: object) -> dict[str, object] | None:

@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from spotweld import _core, _devices, _host, _probe
 from spotweld._fragment import Refusal
+from spotweld._jit import casts
 
 # Their schemas show a result and no write.
 _HIDDEN_EFFECTS = frozenset(["aten::grad", "aten::wait", "prim::IgnoredPythonOp"])
@@ -60,9 +61,7 @@ class Linked(NamedTuple):
 
     def expand(self, operands: tuple[object, ...], tensors: list[Tensor]) -> _core.Program | str:
         assert self.op is not None
-        parameters = self.op._schema.arguments
-        args = [x for x, p in zip(operands, parameters, strict=True) if not p.kwarg_only]
-        kwargs = {p.name: x for x, p in zip(operands, parameters, strict=True) if p.kwarg_only}
+        args, kwargs = _arguments(self.op, operands)
         try:
             outcome = _probe.probe_call(_fake_mode(), self.op, args, kwargs, tensors)
         except Exception as error:  # Fake tensors raise every kind.
@@ -72,6 +71,20 @@ class Linked(NamedTuple):
         if len(outcome.sources) != len(tensors):
             return "it reads a tensor that is not in the graph"
         return outcome.program
+
+    def hides_casts(self, operands: tuple[object, ...], tensors: list[Tensor]) -> bool:
+        assert self.op is not None
+        args, kwargs = _arguments(self.op, operands)
+        try:
+            with _probe.apart_from_modes(), _fake_mode(), torch.no_grad():
+                return casts.are_hidden_in(self.op, tuple(args), kwargs)
+        except Exception:  # Fake tensors raise every kind. PyTorch's own run is right in any case.
+            return True
+
+
+def _arguments(op: OpOverload, operands: tuple[object, ...]) -> tuple[list[Any], dict[str, Any]]:
+    pairs = list(zip(operands, op._schema.arguments, strict=True))
+    return [x for x, p in pairs if not p.kwarg_only], {p.name: x for x, p in pairs if p.kwarg_only}
 
 
 @functools.cache

@@ -6,6 +6,7 @@ functions.
 
 import collections
 import functools
+import operator
 import os
 import re
 import warnings
@@ -18,6 +19,8 @@ from torch.jit._state import _get_python_class
 from spotweld import _core
 from spotweld._jit import host, linking
 from spotweld._jit.graph import Block, Builder, Parameter
+from spotweld._jit.nodes import function_of, pack
+from spotweld._jit.sharing import Sharing
 
 # The executor's own. They have no schema.
 _STRUCTURAL = frozenset(
@@ -56,31 +59,45 @@ def read(function: Any) -> _core.Source:
     ]
     is_method = isinstance(function, torch._C.ScriptMethod)
     graph = _inlined(function.graph.copy())
+    modules = _modules_in(function.owner) if is_method else []
+    sharing = Sharing(graph, modules)
+    reason = None
+    if name := _missing_class(graph, modules):
+        reason = f"it reads an instance of {name}, a class that this process has not scripted"
+    elif name := sharing.out_of_reach():
+        reason = f"it changes or stores a {name} that its module may hold in several places"
     builder = Builder()
     with builder.block(len(parameters)) as body:
-        if name := _missing_class(graph, function.owner if is_method else None):
-            reason = f"it reads an instance of {name}, a class that this process has not scripted"
+        if reason:
             warnings.warn(f"TorchScript runs {function.name} unfused: {reason}", stacklevel=2)
             whole = linking.Whole(function, reason)
             inputs = body.parameters[is_method:]
             body.results = builder.add(f"python::{function.name}", inputs, callee=whole)
         else:
-            body.results = _Reader(builder).read(graph, body.parameters)
+            body.results = _Reader(builder, sharing).read(graph, body.parameters)
     return builder.finish(function.name, parameters, body, bound=int(is_method))
 
 
 def _inlined(graph: Any) -> Any:
-    torch._C._jit_pass_inline_fork_wait(graph)
-    torch._C._jit_pass_inline(graph)
-    return graph
+    """A callee brings calls of its own, if TorchScript met it with its optimizer off."""
+    kinds, left = ("prim::CallFunction", "prim::CallMethod", "prim::fork"), None
+    while True:
+        torch._C._jit_pass_inline_fork_wait(graph)
+        torch._C._jit_pass_inline(graph)
+        calls = {node.output().unique() for kind in kinds for node in graph.findAllNodes(kind)}
+        if not calls or calls == left:  # Those through an interface stay.
+            return graph
+        left = calls
 
 
-def _missing_class(graph: Any, module: Any) -> str | None:
+def _modules_in(module: Any) -> list[Any]:
+    children = torch._C.ModuleDict(module).items()
+    return [module, *(inner for _, child in children for inner in _modules_in(child))]
+
+
+def _missing_class(graph: Any, modules: list[Any]) -> str | None:
     """A loaded program may hold enums and objects that PyTorch cannot hand to Python."""
-    modules, waiting = set(), [module] if module is not None else []
-    while waiting:
-        modules.add(waiting[-1]._type().annotation_str)
-        waiting += (child for _, child in torch._C.ModuleDict(waiting.pop()).items())
+    known = {module._type().annotation_str for module in modules}
     nodes = (
         node for kind in ("Constant", "GetAttr") for node in graph.findAllNodes(f"prim::{kind}")
     )
@@ -89,7 +106,7 @@ def _missing_class(graph: Any, module: Any) -> str | None:
         of = types.pop()
         if _is_container(of):
             types += of.containedTypes()
-        elif of.kind() in ("ClassType", "EnumType") and (name := of.annotation_str) not in modules:
+        elif of.kind() in ("ClassType", "EnumType") and (name := of.annotation_str) not in known:
             is_native = name.startswith("__torch__.torch.classes.")
             if not is_native and _get_python_class(name) is None:
                 return str(name)
@@ -115,8 +132,8 @@ def _is_container(of: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, sharing: Sharing) -> None:
+        self._builder, self._sharing = builder, sharing
         self._variables: dict[int, int] = {}
 
     def read(self, graph: Any, arguments: Sequence[int]) -> list[int]:
@@ -152,10 +169,14 @@ class _Reader:
         if kind == "prim::isinstance" and all(t.kind() in _EXAMPLES for t in node.tys("types")):
             examples = builder.constant([_EXAMPLES[t.kind()] for t in node.tys("types")])
             return builder.add(kind, [*inputs, examples])
+        if kind in ("aten::sort", "aten::sorted") and _holds_objects(node.inputsAt(0).type()):
+            return self._sort(node.inputsAt(0).type().getElementType(), *inputs)
         rest: dict[str, Any] = {}
         if kind in _STRUCTURAL:
             rest["blocks"] = [self._block(graph, block) for block in node.blocks()]
             rest["attributes"] = _attributes_of(node)
+            if kind in ("prim::GetAttr", "prim::SetAttr"):
+                rest["attributes"]["finder"] = self._sharing.finder_for(node)
         else:
             rest["schema"] = schema = node.schema().removeprefix("(no schema)")
             name, _, overload = schema.partition("(")[0].partition(".")
@@ -164,6 +185,59 @@ class _Reader:
         if kind not in _STRUCTURAL or kind in ("prim::RaiseException", "prim::ListUnpack"):
             rest["location"] = _location_of(node)
         return builder.add(kind, inputs, node.outputsSize(), **rest)
+
+    def _sort(self, of: Any, items: int, is_reversed: int | None = None) -> list[int]:
+        """TorchScript would sort copies of the objects. With no `is_reversed`, it is `sorted`."""
+        builder = self._builder
+        with builder.block(2) as order:
+            a, b = order.parameters
+            if is_reversed is not None:
+                a, b = builder.add(
+                    "prim::If",
+                    [is_reversed],
+                    2,
+                    blocks=[Block([], [], [b, a]), Block([], [], [a, b])],
+                )
+            order.results = [self._precedes(of, a, b)]
+        if is_reversed is None:
+            [items] = builder.add("aten::copy", [items])
+        builder.add("prim::Sort", [items], 0, blocks=[order])
+        return [items] if is_reversed is None else []
+
+    def _precedes(self, of: Any, a: int, b: int) -> int:
+        builder = self._builder
+        if of.kind() == "ClassType":
+            return self._call_method(of, "__lt__", [a, b])[0]
+        if of.kind() != "TupleType":
+            [is_less] = builder.add("operator::lt", [a, b], callee=operator.lt)
+            return builder.add("aten::Bool", [is_less], callee=bool)[0]
+        left, right = (builder.add("prim::TupleUnpack", [x], len(of.elements())) for x in (a, b))
+        return self._precedes_in_turn(list(zip(of.elements(), left, right, strict=True)))
+
+    def _precedes_in_turn(self, pairs: list[tuple[Any, int, int]]) -> int:
+        builder = self._builder
+        if not pairs:
+            return builder.constant(False)
+        of, a, b = pairs[0]
+        with builder.block() as tied:
+            tied.results = [self._precedes_in_turn(pairs[1:])]
+        with builder.block() as not_before:
+            follows = self._precedes(of, b, a)
+            no = Block([], [], [builder.constant(False)])
+            not_before.results = builder.add("prim::If", [follows], blocks=[no, tied])
+        precedes = self._precedes(of, a, b)
+        return builder.add("prim::If", [precedes], blocks=[Block([], [], [precedes]), not_before])[
+            0
+        ]
+
+    def _call_method(self, of: Any, name: str, arguments: list[int], nones: int = 0) -> list[int]:
+        """The arguments are of the type `of`. Some Nones follow them."""
+        graph: Any = torch._C.Graph()
+        inputs = [graph.addInput().setType(of) for _ in arguments]
+        inputs += [graph.insertConstant(None) for _ in range(nones)]
+        call = graph.insertNode(graph.create("prim::CallMethod", inputs, 1)).s_("name", name)
+        graph.registerOutput(call.output())
+        return _Reader(self._builder, self._sharing).read(_inlined(graph), arguments)
 
     def _enter(self, of: Any, manager: int) -> int:
         builder = self._builder
@@ -174,9 +248,9 @@ class _Reader:
             ]
             builder.enter(_autocast, *fields)
             return manager
-        [result] = _Reader(builder).read(_method_call(of, "__enter__", 0), [manager])
+        [result] = self._call_method(of, "__enter__", [manager])
         with builder.block(1) as leave:
-            _Reader(builder).read(_method_call(of, "__exit__", 3), leave.parameters)
+            self._call_method(of, "__exit__", leave.parameters, nones=3)
         builder.add("prim::Enter", [manager], 0, blocks=[leave])
         return result
 
@@ -185,12 +259,9 @@ def _autocast(device: str, dtype: int | None, enabled: bool) -> torch.autocast:
     return torch.autocast(device, None if dtype is None else host.dtype_with(dtype), enabled)
 
 
-def _method_call(of: Any, name: str, nones: int) -> Any:
-    graph: Any = torch._C.Graph()
-    inputs = [graph.addInput().setType(of), *(graph.insertConstant(None) for _ in range(nones))]
-    call = graph.insertNode(graph.create("prim::CallMethod", inputs, 1)).s_("name", name)
-    graph.registerOutput(call.output())
-    return _inlined(graph)
+def _holds_objects(of: Any) -> bool:
+    inner = of.containedTypes() if _is_container(of) else []
+    return of.kind() == "ClassType" or any(map(_holds_objects, inner))
 
 
 def _attributes_of(node: Any) -> dict[str, object]:
@@ -253,14 +324,9 @@ class _Alone:
                 is_written = parameter.alias_info is not None and parameter.alias_info.is_write
                 if is_written and parameter.type.kind() in ("ListType", "DictType"):
                     written.append(position)
-
-        def pack(values: list[Any]) -> Any:
-            packed = graph.insertNode(graph.create("prim::TupleConstruct", values, 1)).output()
-            return packed.setType(torch.TupleType([value.type() for value in values]))
-
-        result = outputs[0] if len(outputs) == 1 else pack(outputs)
-        graph.registerOutput(pack([result, *(inputs[position] for position in written)]))
-        return torch._C._create_function_from_graph("node", graph), written
+        result = outputs[0] if len(outputs) == 1 else pack(graph, outputs)
+        results = pack(graph, [result, *(inputs[position] for position in written)])
+        return function_of(graph, results), written
 
 
 def _plain(of: Any) -> Any:

@@ -137,6 +137,13 @@ class CodeBuilder {
       opcode = gets ? Opcode::GetAttr : Opcode::SetAttr;
       require_counts(node, gets ? 1 : 2, gets ? 1 : 0);
       instruction.constant = name_attribute(node);
+      if (const Value finder = attribute(node, "finder"); finder.as<Handle>() != nullptr) {
+        instruction.finder = *finder.as<Handle>();
+      }
+    } else if (kind == "prim::Sort") {
+      opcode = Opcode::Sort;
+      require_counts(node, 1, 0, 1);
+      require_blocks(node, 2, 1);
     } else if (kind == "prim::RaiseException") {
       opcode = Opcode::Raise;
       require_counts(node, node.inputs.size() == 1 ? 1 : 2, 0);
@@ -184,6 +191,10 @@ class CodeBuilder {
       require_counts(node, op.schema->parameters.size(), kAny);
     if (op.returns_tensors) instruction.builtin = boxed_builtin(node.kind);
     instruction.records_tensors = op.may_wait();
+    if (op.schema && !op.schema->parameters.empty()) {
+      const Type& first = op.schema->parameters[0].type;
+      instruction.changes_container = first.is_written && first.kind >= TypeKind::List;
+    }
     for (size_t i = 0; i < std::min<size_t>(node.inputs.size(), 64); ++i) {
       if (is_literal_[node.inputs[i]] != 0) instruction.literals |= uint64_t{1} << i;
     }

@@ -19,6 +19,7 @@ enum class Opcode : uint8_t {
   Raise,
   Enter,  ///< Of a `with` block. Its body runs on its input at the Exit, or on an exception.
   Exit,
+  Sort,  ///< A list in place. Its body says whether one item comes before another.
 };
 
 struct Instruction;
@@ -40,12 +41,14 @@ struct Instruction {
   std::vector<int> dead_after;
   std::vector<Body> bodies;
   Value constant;
+  Handle finder;  ///< For an attribute whose container may have other names. See Host.
   Place place;
 
   Builtin builtin = nullptr;
   OperatorRef op;
-  uint64_t literals = 0;         ///< As in Site.
-  bool records_tensors = false;  ///< It, or an op in its bodies, may wait in a trace.
+  uint64_t literals = 0;           ///< As in Site.
+  bool records_tensors = false;    ///< It, or an op in its bodies, may wait in a trace.
+  bool changes_container = false;  ///< Its first input.
 };
 
 struct Code {

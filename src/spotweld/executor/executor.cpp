@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <list>
 #include <mutex>
 
 #include "spotweld/executor/attributes.h"
@@ -48,8 +49,10 @@ class Interpreter {
         registers_(code.register_count) {}
 
   /// Takes no further call after one has thrown.
-  std::vector<Value> call(std::vector<Value> values, Observer* observer) {
+  std::vector<Value> call(std::vector<Value> values, Observer* observer,
+                          std::span<const Loan> loans) {
     observer_ = observer;
+    for (const Loan& loan : loans) attributes_.borrow(loan);
     trace_.begin(observer);
     try {
       run(code_.body, values);
@@ -134,6 +137,7 @@ class Interpreter {
         if (contexts_.empty()) fail_in(instruction, "prim::Exit follows no prim::Enter");
         leave_context();
         break;
+      case Opcode::Sort: sort(instruction, values); break;
     }
   }
 
@@ -174,12 +178,36 @@ class Interpreter {
     values.erase(values.begin());
   }
 
+  /// Before `target` changes, perhaps by taking in `added`. If the host will see that, the ops that
+  /// came before must have succeeded.
+  void prepare_change(const Value& target, std::span<const Value> added) {
+    if (target.container() == nullptr || !target.container()->is_shared) return;
+    trace_.flush();
+    mark_shared(added);
+  }
+
+  void sort(const Instruction& instruction, std::vector<Value>& values) {
+    const ContainerRef list = expect<ContainerRef>(values[0], instruction, "a list");
+    if (list->kind != ContainerKind::List) fail_in(instruction, "only a list can be sorted");
+    // Merging stays within bounds even if the script's order contradicts itself.
+    std::list<Value> items(list->items.begin(), list->items.end());
+    items.sort([&](const Value& a, const Value& b) {
+      if (++steps_taken_ % kStepsBetweenPolls == 0) planner_.host.poll();
+      values = {a, b};
+      run(instruction.bodies[0], values);
+      return expect<bool>(values[0], instruction, "a bool");
+    });
+    prepare_change(list, {});
+    list->items.assign(items.begin(), items.end());
+    list->is_changed = true;
+  }
+
   Value get(const Instruction& instruction, const Value& object) {
     const std::string& name = **instruction.constant.as<String>();
     if (object.container() == nullptr) {
       const Handle& owner = expect<Handle>(object, instruction, "an object");
-      return long_loops_ > 0 ? attributes_.get(owner, name, instruction.place)
-                             : attributes_.get(owner, name);
+      return long_loops_ > 0 ? attributes_.get(owner, name, instruction.finder, instruction.place)
+                             : attributes_.get(owner, name, instruction.finder);
     }
     const Value* field = object.container()->find(instruction.constant);
     if (field == nullptr) fail_in(instruction, "the object has no attribute " + name);
@@ -188,12 +216,13 @@ class Interpreter {
 
   void set(const Instruction& instruction, const Value& object, const Value& value) {
     if (object.container() != nullptr && object.container()->has_keys()) {
+      prepare_change(object, {&value, 1});
       object.container()->set(instruction.constant, value);
       cycles_.watch(object, {&value, 1});
       return;
     }
     attributes_.set(expect<Handle>(object, instruction, "an object"),
-                    **instruction.constant.as<String>(), value);
+                    **instruction.constant.as<String>(), instruction.finder, value);
   }
 
   [[noreturn]] void raise(const Instruction& instruction, const std::vector<Value>& values) const {
@@ -205,6 +234,7 @@ class Interpreter {
   }
 
   Value call(const Instruction& instruction, std::span<const Value> operands) {
+    if (instruction.changes_container) prepare_change(operands[0], operands.subspan(1));
     if (instruction.builtin != nullptr) {
       if (Outcome result = instruction.builtin(operands, trace_)) {
         if (operands.size() > 1) cycles_.watch(operands[0], operands.subspan(1));
@@ -312,13 +342,14 @@ Executor::Executor(const Graph& graph, const Host& host, const Switches& switche
 
 Executor::~Executor() = default;
 
-std::vector<Value> Executor::run(std::vector<Value> arguments, Observer* observer) const {
+std::vector<Value> Executor::run(std::vector<Value> arguments, Observer* observer,
+                                 std::span<const Loan> loans) const {
   const size_t wanted = state_->code.body.parameters.size();
   if (arguments.size() != wanted) {
     fail(ErrorKind::Value, "the program takes {} arguments, but got {}", wanted, arguments.size());
   }
   std::unique_ptr<Interpreter> interpreter = state_->take_interpreter();
-  std::vector<Value> results = interpreter->call(std::move(arguments), observer);
+  std::vector<Value> results = interpreter->call(std::move(arguments), observer, loans);
   const std::scoped_lock lock(state_->mutex);
   state_->idle.push_back(std::move(interpreter));
   return results;

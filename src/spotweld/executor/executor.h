@@ -18,8 +18,9 @@ class Executor {
   Executor(const Graph& graph, const Host& host, const Switches& switches);
   ~Executor();
 
-  /// The graph's results. Their tensors exist.
-  std::vector<Value> run(std::vector<Value> arguments, Observer* observer = nullptr) const;
+  /// The graph's results. Their tensors exist. `loans` are containers among the arguments.
+  std::vector<Value> run(std::vector<Value> arguments, Observer* observer = nullptr,
+                         std::span<const Loan> loans = {}) const;
 
  private:
   struct State;

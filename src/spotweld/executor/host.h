@@ -46,6 +46,13 @@ class HostOp {
   virtual std::variant<Program, std::string> expand(std::span<const Value> operands,
                                                     std::span<const TensorSpec> tensors) const = 0;
 
+  /// Whether autocast converts tensors where neither the op table nor `expand` shows it: inside a
+  /// composite that the table takes whole. The parameters are those of `expand`.
+  virtual bool hides_casts(std::span<const Value> /*operands*/,
+                           std::span<const TensorSpec> /*tensors*/) const {
+    return false;
+  }
+
   const Traits traits;
 };
 
@@ -66,8 +73,27 @@ class HostRegion {
 
   virtual std::vector<Value> run(std::span<const Value> arguments) const = 0;
 
+  /// Whether the host may object to one of these ops only after kernels have made their writes, as
+  /// autograd does to a write to a leaf. `written` are positions among the arguments.
+  virtual bool may_object(std::span<const Value> /*arguments*/,
+                          std::span<const int> /*written*/) const {
+    return false;
+  }
+
   /// Throws Unsupported if `run` would fall back. `preview` is the observer's.
   virtual Launches report(std::span<const Value> arguments, Target* preview) const = 0;
+};
+
+/// A list or dict in the host's memory, which any number of names may refer to.
+struct Original {
+  Handle handle = {};
+  int64_t identity = 0;  ///< Equal for handles on one container.
+};
+
+/// A copy of a container that the caller passed by reference.
+struct Loan {
+  Original original;
+  Value copy;
 };
 
 class Host {
@@ -93,6 +119,17 @@ class Host {
   virtual Value attribute(const Handle& object, const std::string& name) const = 0;
   virtual void set_attribute(const Handle& object, const std::string& name,
                              const Value& value) const = 0;
+  /// The container that an attribute holds now. `finder` came with the node that names it.
+  virtual Original original_of(const Handle& /*finder*/, const Handle& /*object*/) const {
+    return {};
+  }
+  /// Makes the attribute that `finder` is for one more name of `original`.
+  virtual void share(const Handle& /*finder*/, const Handle& /*object*/,
+                     const Original& /*original*/) const {}
+  /// Replaces the items of `original` with those of `value`.
+  virtual void refill(const Original& /*original*/, const Value& /*value*/) const {}
+  /// Whether a script's changes to this argument are meant to reach the caller.
+  virtual bool is_passed_by_reference(const Handle& /*argument*/) const { return false; }
   /// Equal for handles on one object.
   virtual int64_t identity(const Handle& object) const = 0;
 

@@ -157,9 +157,11 @@ Verdict Judge::decide(const Site& site, std::span<const Shape> tensors, const Am
   if (const auto* reason = std::get_if<std::string>(&located)) return {nullptr, *reason};
   const auto& residence = std::get<Residence>(located);
   const HostOp::Traits& traits = op.host->traits;
-  const bool is_cast = residence.device == kCpu
-                           ? ambience.autocast && traits.is_autocast
-                           : ambience.accelerator_autocast && traits.is_autocast_on_accelerators;
+  const bool is_on_cpu = residence.device == kCpu;
+  const bool autocasts =
+      (is_on_cpu ? ambience.autocast : ambience.accelerator_autocast).has_value();
+  const bool is_cast =
+      autocasts && (is_on_cpu ? traits.is_autocast : traits.is_autocast_on_accelerators);
   Form form;
   form.facts.device = residence.device;
   form.op = site.op;
@@ -168,9 +170,13 @@ Verdict Judge::decide(const Site& site, std::span<const Shape> tensors, const Am
   verdict.has_exact_strides = std::ranges::all_of(tensors, &Shape::has_exact_strides);
 
   if (op.library != nullptr) {
-    if (is_cast || !try_library(site, call, form, verdict)) return {nullptr, traits.reason};
+    if (autocasts || !try_library(site, call, form, verdict)) return {nullptr, traits.reason};
     verdict.form = intern(std::move(form));
     return verdict;
+  }
+  if (autocasts && !is_cast && traits.is_composite &&
+      op.host->hides_casts(site.operands, call.tensors)) {
+    return {nullptr, "autocast converts tensors inside it"};
   }
   bool is_supported = false;
   try {

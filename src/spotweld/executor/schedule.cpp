@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "spotweld/frontend/program_builder.h"
@@ -12,15 +13,20 @@ namespace {
 
 constexpr int kNone = -1;
 
+/// An op that may fail stays for the sake of its error, so its results become wanted.
 void drop_dead_ops(Sketch& sketch) {
   Table<char> is_needed(sketch.slot_count);
   for (const int slot : sketch.wanted) is_needed[slot] = 1;
   std::vector<TracedOp> kept;
   for (auto op = sketch.ops.rbegin(); op != sketch.ops.rend(); ++op) {
     const NodeFacts& facts = op->form->facts;
-    if (facts.writes.empty() && !facts.draws &&
+    if (facts.writes.empty() &&
         std::ranges::none_of(op->results, [&](int slot) { return is_needed[slot] != 0; })) {
-      continue;
+      if (op->form->may_fail || facts.kind == NodeKind::Foreign) {
+        sketch.wanted.insert(sketch.wanted.end(), op->results.begin(), op->results.end());
+      } else if (!facts.draws) {
+        continue;
+      }
     }
     for (const int slot : op->inputs) is_needed[slot] = 1;
     kept.push_back(std::move(*op));
@@ -126,8 +132,9 @@ std::vector<Batch> form_batches(const Sketch& sketch, bool single_ops) {
   for (const TracedOp& op : sketch.ops) {
     NodeFacts& own = facts.emplace_back(op.form->facts);
     own.inputs = nodes.of(op.inputs);
-    // No later write to the caller's memory may overtake a check. One input stands for them all.
-    if (op.form->may_fail && nodes.first_op > 0) own.inputs.push_back(0);
+    // Any work may fail, so it keeps its order with the writes to the caller's memory. One input
+    // stands for them all.
+    if (own.kind != NodeKind::View && nodes.first_op > 0) own.inputs.push_back(0);
     own.aliases = nodes.of(op, own.aliases);
     own.writes = nodes.of(op, own.writes);
   }
@@ -167,6 +174,23 @@ std::vector<int> inputs_of(const std::vector<TracedOp>& ops) {
   return inputs;
 }
 
+/// The positions of the inputs that the ops write to, directly or through views.
+std::vector<int> written_among(const std::vector<int>& inputs, const std::vector<TracedOp>& ops) {
+  std::set<int> slots;
+  for (const TracedOp& op : std::views::reverse(ops)) {
+    const NodeFacts& facts = op.form->facts;
+    for (const int position : facts.writes) slots.insert(op.inputs[position]);
+    if (std::ranges::any_of(op.results, [&](int slot) { return slots.contains(slot); })) {
+      for (const int position : facts.aliases) slots.insert(op.inputs[position]);
+    }
+  }
+  std::vector<int> written;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (slots.contains(inputs[i])) written.push_back(i);
+  }
+  return written;
+}
+
 Program program_of(const Batch& batch, const std::vector<int>& inputs,
                    const std::vector<int>& outputs) {
   ProgramBuilder builder;
@@ -192,24 +216,29 @@ Program program_of(const Batch& batch, const std::vector<int>& inputs,
   return builder.finish(refs_of(outputs), default_dtype, refs_of(hidden));
 }
 
+std::vector<Value> run_in_host(std::span<const TracedOp> ops, const std::vector<int>& inputs,
+                               const std::vector<int>& outputs, std::span<const Value> arguments) {
+  std::map<int, Value> slots;
+  const auto values_of = [&](const std::vector<int>& list) {
+    std::vector<Value> values;
+    for (const int slot : list) values.push_back(slots.at(slot));
+    return values;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) slots[inputs[i]] = arguments[i];
+  for (const TracedOp& op : ops) {
+    const std::vector<Value> results = op.form->run(values_of(op.inputs));
+    for (size_t i = 0; i < results.size(); ++i) slots[op.results[i]] = results[i];
+  }
+  return values_of(outputs);
+}
+
 HostRegion::Fallback one_by_one(std::vector<TracedOp> ops, std::vector<int> inputs,
                                 std::vector<int> outputs, bool strict) {
   return [=](const std::string& reason, std::span<const Value> arguments) {
     if (strict) {
       fail(ErrorKind::Unsupported, "strict forbids leaving this call to PyTorch: {}", reason);
     }
-    std::map<int, Value> slots;
-    const auto values_of = [&](const std::vector<int>& list) {
-      std::vector<Value> values;
-      for (const int slot : list) values.push_back(slots.at(slot));
-      return values;
-    };
-    for (size_t i = 0; i < inputs.size(); ++i) slots[inputs[i]] = arguments[i];
-    for (const TracedOp& op : ops) {
-      const std::vector<Value> results = op.form->run(values_of(op.inputs));
-      for (size_t i = 0; i < results.size(); ++i) slots[op.results[i]] = results[i];
-    }
-    return values_of(outputs);
+    return run_in_host(ops, inputs, outputs, arguments);
   };
 }
 
@@ -244,7 +273,6 @@ Schedule::Schedule(Sketch sketch, const Host& host, const Switches& switches,
                    const LayoutCopies& copies) {
   drop_dead_ops(sketch);
   if (sketch.owns_intermediates) keep_channels_last(sketch, copies);
-  for (int i = 0; i < std::ssize(sketch.ops); ++i) sketch.ops[i].position = i;
   const std::vector<Batch> batches = form_batches(sketch, switches.single_ops);
   const Uses uses(sketch, batches);
   const auto end = static_cast<int>(batches.size());
@@ -259,6 +287,7 @@ Schedule::Schedule(Sketch sketch, const Host& host, const Switches& switches,
       stage.outputs = stage.ops[0].results;
     } else {
       stage.inputs = inputs_of(stage.ops);
+      stage.written = written_among(stage.inputs, stage.ops);
       for (const TracedOp& op : stage.ops) {
         std::ranges::copy_if(op.results, std::back_inserter(stage.outputs),
                              [&](int slot) { return uses.last[slot] > number; });
@@ -291,16 +320,7 @@ void Schedule::run(Table<Value>& slots, Observer* observer) const {
     inputs.reserve(stage.inputs.size());
     for (const int slot : stage.inputs) inputs.push_back(slots[slot]);
     if (observer != nullptr) report(stage, inputs, *observer);
-    std::vector<Value> outputs;
-    try {
-      outputs = stage.region ? stage.region->run(inputs) : stage.ops[0].form->run(inputs);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::Unsupported && error.kind() != ErrorKind::Internal &&
-          stage.ops[0].form->facts.device == kCpu) {
-        catch_up(stage, slots);
-      }
-      throw;
-    }
+    std::vector<Value> outputs = run(stage, inputs);
     if (observer != nullptr) observer->ran(inputs, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) slots[stage.outputs[i]] = std::move(outputs[i]);
     for (const int slot : stage.dropped) slots[slot] = {};
@@ -308,24 +328,30 @@ void Schedule::run(Table<Value>& slots, Observer* observer) const {
   }
 }
 
-void Schedule::catch_up(const Stage& failed, Table<Value>& slots) const {
-  std::vector<const TracedOp*> ops;
-  for (const Stage& stage : std::span(stages_).subspan(&failed - stages_.data())) {
-    for (const TracedOp& op : stage.ops) {
-      if (op.position < failed.ops.back().position) ops.push_back(&op);
-    }
+std::vector<Value> Schedule::run(const Stage& stage, std::span<const Value> inputs) {
+  if (!stage.region) return stage.ops[0].form->run(inputs);
+  if (stage.written.empty()) return stage.region->run(inputs);
+  if (stage.region->may_object(inputs, stage.written)) {
+    return run_in_host(stage.ops, stage.inputs, stage.outputs, inputs);
   }
-  std::ranges::sort(ops, {}, &TracedOp::position);
-  while (!ops.empty() && ops.back()->form->facts.writes.empty()) ops.pop_back();
-  for (const TracedOp* op : ops) {
-    std::vector<Value> values;
-    for (const int slot : op->inputs) values.push_back(slots[slot]);
-    try {
-      values = op->form->run(values);
-    } catch (const std::exception&) {
-      return;  // This is the op that failed, and the region's error says where it is.
+  try {
+    return stage.region->run(inputs);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported && error.kind() != ErrorKind::Internal &&
+        stage.ops[0].form->facts.device == kCpu) {
+      catch_up(stage, inputs);
     }
-    for (size_t i = 0; i < values.size(); ++i) slots[op->results[i]] = std::move(values[i]);
+    throw;
+  }
+}
+
+void Schedule::catch_up(const Stage& failed, std::span<const Value> inputs) {
+  auto ops = std::span(failed.ops).first(failed.ops.size() - 1);
+  while (!ops.empty() && ops.back().form->facts.writes.empty()) ops = ops.first(ops.size() - 1);
+  try {
+    run_in_host(ops, failed.inputs, {}, inputs);
+  } catch (const std::exception&) {
+    // This is the op that failed, and the region's error says where it is.
   }
 }
 

@@ -22,7 +22,6 @@ struct TracedOp {
   std::string location;
   std::vector<int> inputs;
   std::vector<int> results;  ///< The new ones.
-  int position = 0;          ///< In program order, which stages need not keep.
 };
 
 struct Sketch {
@@ -57,12 +56,14 @@ class Schedule {
     std::vector<int> inputs;
     std::vector<int> outputs;
     std::vector<int> dropped;
+    std::vector<int> written;  // Positions among the inputs of a region.
   };
 
-  /// A region that fails a check writes nothing, and later stages may hold earlier ops. This makes
-  /// the writes that the program had made before the op that failed. Not for an accelerator, where
-  /// the host's form of that op would not raise but end the device's use.
-  void catch_up(const Stage& failed, Table<Value>& slots) const;
+  /// A region that fails a check writes nothing. This makes the writes that the program had made
+  /// before the op that failed. Not for an accelerator, where the host's form of that op would not
+  /// raise but end the device's use.
+  static void catch_up(const Stage& failed, std::span<const Value> inputs);
+  static std::vector<Value> run(const Stage& stage, std::span<const Value> inputs);
   static void report(const Stage& stage, std::span<const Value> inputs, Observer& observer);
 
   std::vector<Stage> stages_;

@@ -5,10 +5,27 @@
 namespace spotweld::script {
 namespace {
 
-const Value* conform(Value& value, const Type& type, const Host& host);
+const Value* conform(Value& value, const Type& type, const Host& host, std::vector<Loan>& loans);
+
+/// Replaces a sequence or a mapping of the host's own with a container, if the host can make one.
+void open(Value& value, const Type& type, const Host& host, std::vector<Loan>& loans) {
+  const Handle given = value.as<Handle>() != nullptr ? *value.as<Handle>() : nullptr;
+  const bool is_lent = given && type.kind != TypeKind::Tuple && host.is_passed_by_reference(given);
+  const int64_t identity = is_lent ? host.identity(given) : 0;
+  const auto loan =
+      std::ranges::find(loans, identity, [](const Loan& each) { return each.original.identity; });
+  if (is_lent && loan != loans.end()) {
+    value = loan->copy;
+  } else if (const std::optional<Value> converted = host.convert(value, type)) {
+    value = *converted;
+    if (is_lent) loans.push_back({{given, identity}, value});
+  }
+}
 
 /// Arguments are the call's own copies, so a tuple may become a list in place.
-const Value* conform_items(Value& value, const Type& type, const Host& host) {
+const Value* conform_items(Value& value, const Type& type, const Host& host,
+                           std::vector<Loan>& loans) {
+  if (value.container() == nullptr) open(value, type, host, loans);
   Container* container = value.container();
   if (container == nullptr || container->has_keys() != (type.kind == TypeKind::Dict) ||
       (type.kind == TypeKind::Tuple && container->items.size() != type.elements.size())) {
@@ -17,12 +34,12 @@ const Value* conform_items(Value& value, const Type& type, const Host& host) {
   if (type.kind == TypeKind::List) container->kind = ContainerKind::List;
   if (type.kind == TypeKind::Tuple) container->kind = ContainerKind::Tuple;
   for (Value& key : container->keys) {
-    if (const Value* wrong = conform(key, type.elements[0], host)) return wrong;
+    if (const Value* wrong = conform(key, type.elements[0], host, loans)) return wrong;
   }
   container->positions.clear();
   for (size_t i = 0; i < container->items.size(); ++i) {
     const Type& element = type.kind == TypeKind::Tuple ? type.elements[i] : type.elements.back();
-    if (const Value* wrong = conform(container->items[i], element, host)) return wrong;
+    if (const Value* wrong = conform(container->items[i], element, host, loans)) return wrong;
   }
   return nullptr;
 }
@@ -42,11 +59,11 @@ bool is_of(const Value& value, TypeKind kind) {
 }
 
 /// Converts `value` to `type`. Returns the part of it that cannot be, if any.
-const Value* conform(Value& value, const Type& type, const Host& host) {
+const Value* conform(Value& value, const Type& type, const Host& host, std::vector<Loan>& loans) {
   if (type.kind == TypeKind::Optional) {
-    return value.is_none() ? nullptr : conform(value, type.required(), host);
+    return value.is_none() ? nullptr : conform(value, type.required(), host, loans);
   }
-  if (type.kind >= TypeKind::List) return conform_items(value, type, host);
+  if (type.kind >= TypeKind::List) return conform_items(value, type, host, loans);
   if (is_of(value, type.kind)) return nullptr;
   const std::optional<Value> converted = host.convert(value, type);
   if (!converted) return &value;
@@ -57,7 +74,7 @@ const Value* conform(Value& value, const Type& type, const Host& host) {
 }  // namespace
 
 std::vector<Value> Signature::bind(std::vector<Value> positional, Keywords keywords,
-                                   const Host& host) const {
+                                   const Host& host, std::vector<Loan>& loans) const {
   if (positional.size() > parameters.size()) {
     fail(ErrorKind::Runtime, "{}() takes at most {} arguments, but got {}", name,
          parameters.size() - bound, positional.size() - bound);
@@ -83,7 +100,7 @@ std::vector<Value> Signature::bind(std::vector<Value> positional, Keywords keywo
                                                : deep_copy(*parameter.fallback));
   }
   for (size_t i = 0; i < values.size(); ++i) {
-    if (const Value* wrong = conform(values[i], parameters[i].type, host)) {
+    if (const Value* wrong = conform(values[i], parameters[i].type, host, loans)) {
       fail(ErrorKind::Runtime, "{}(): argument '{}' should be {}, but {} {}", name,
            parameters[i].name, to_string(parameters[i].type), wrong == &values[i] ? "is" : "holds",
            kind_of(*wrong));

@@ -22,8 +22,10 @@ struct Signature {
   std::vector<Parameter> parameters;
   size_t bound = 0;  ///< How many of them the user does not pass: 1 for a method.
 
-  /// One value of the right type for each parameter, as Python would match them.
-  std::vector<Value> bind(std::vector<Value> positional, Keywords keywords, const Host& host) const;
+  /// One value of the right type for each parameter, as Python would match them. The containers
+  /// that were passed by reference are added to `loans`.
+  std::vector<Value> bind(std::vector<Value> positional, Keywords keywords, const Host& host,
+                          std::vector<Loan>& loans) const;
 };
 
 }  // namespace spotweld::script

@@ -90,6 +90,7 @@ struct Container {
   std::vector<Value> keys;  ///< One for each item of a dict, in the order of insertion.
   Handle type;              ///< The host's class for a named tuple or an object.
   bool is_changed = false;  ///< Since the host last had its contents.
+  bool is_shared = false;   ///< The host sees its changes, even if the call fails.
 
   bool has_keys() const { return kind == ContainerKind::Dict || kind == ContainerKind::Object; }
   /// Null if the key is absent.
@@ -107,7 +108,7 @@ struct Container {
 /// inside itself, so whatever recurses over a value passes one of these down.
 class Depth {
  public:
-  static constexpr int kMost = 256;
+  static constexpr int kMost = 4096;
 
   struct Exceeded : Error {
     Exceeded();

@@ -13,7 +13,7 @@ from torch import Tensor, nn, randn
 import spotweld
 from harness.scripting import assert_scripts, jit, script
 
-TOO_DEEP = "holds itself, or is nested over 256 deep"
+TOO_DEEP = "holds itself, or is nested over 4096 deep"
 
 
 class Box:
@@ -139,12 +139,12 @@ def test_the_deepest_value_goes_out_and_comes_in():
         return value
 
     x = randn(3)
-    value = jit(same)(jit(nested)(x, 256))
-    for _ in range(256):
+    value = jit(same)(jit(nested)(x, 4096))
+    for _ in range(4096):
         (value,) = value
     assert value is x
     with pytest.raises(RecursionError, match=TOO_DEEP):
-        jit(nested)(x, 257)
+        jit(nested)(x, 4097)
 
 
 @pytest.mark.parametrize("make", [*MAKERS[:4], deep_lists])

@@ -465,3 +465,66 @@ def test_printed_graphs_run(tmp_path):
 def test_a_mistake_in_a_printed_graph_is_located(tmp_path, node, message):
     with pytest.raises((ValueError, spotweld.UnsupportedError), match=message):
         spotweld.jit(printed(tmp_path, f"graph(%x : Tensor):\n  {node}\n  return (%y)\n"))
+
+
+SIZE_ARITHMETIC = {
+    "mul": lambda n: n * n * n * n / (n * n * n + 1),
+    "add": lambda n: (n * 2**46 + n * 2**46) / 2**46,
+    "sub": lambda n: (-n * 2**46 - n * 2**46) / 2**46,
+    "neg": lambda n: -((n - 70_001) * 2**62 * 2) / 2**62,
+    "floordiv": lambda n: n * n * n * n // (n * n * n + 1),
+    "mod": lambda n: n * n * n * n % (n + 7),
+    "pow": lambda n: n**5 % (n + 7),
+    "truediv": lambda n: ((n - 69_999) * 2**53 + 1) / 3 - 3002399751580330,
+    "max": lambda n: torch.sym_max(n * n * n * n, n + 9) / (n * n * n + 1),
+}
+
+
+@pytest.mark.parametrize("name", SIZE_ARITHMETIC)
+def test_an_exported_programs_integers_are_pythons(name):
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * SIZE_ARITHMETIC[name](x.size(0)) + 1
+
+    sizes = ({0: torch.export.Dim.DYNAMIC},)
+    program = export(Scale(), torch.ones(6, dtype=torch.float64), dynamic_shapes=sizes)
+    for size in 6, 70_000:
+        x = torch.ones(size, dtype=torch.float64)
+        assert_runs(spotweld.jit(program), program.module(), x, kernels=1)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "constant", "circular"])
+@pytest.mark.parametrize("form", ["scripted", "exported"])
+def test_autocast_reaches_inside_a_composite(form, mode):
+    class Pad(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mode = mode
+
+        def forward(self, x):
+            return nn.functional.pad(x, (1, 1), self.mode).flatten().softmax(0) * 2 + 1
+
+    x = randn(2, 3, 8, dtype=torch.bfloat16)
+    jitted = spotweld.jit(FORMS[form](Pad(), x))
+    is_cast = mode in ("reflect", "replicate")
+    with torch.autocast("cpu"):
+        assert jitted(x).dtype == (torch.float32 if is_cast else torch.bfloat16)
+        assert_runs(jitted, Pad(), x, fallbacks=["pad"] * is_cast)
+
+
+def test_calls_are_inlined_with_torchscripts_optimizer_off(tmp_path):
+    model = nn.Sequential(nn.Sequential(nn.Linear(4, 4), nn.Softmin(1)), nn.Tanh())
+    save(script(model), tmp_path / "model.pt")
+    with torch.jit.optimized_execution(False), torch.no_grad():
+        jitted = spotweld.jit(tmp_path / "model.pt")
+        assert_runs(jitted, model, randn(2, 4), kernels=1, fallbacks=["linear"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_printed_graph_in_utf_16(tmp_path, encoding):
+    path, text = tmp_path / "graph.ir", str(script(chain).graph)
+    path.write_text("\ufeff" + text, encoding)
+    assert_runs(spotweld.jit(path), chain, randn(5), kernels=1)
+    path.write_text(text, encoding)
+    with pytest.raises(ValueError, match=r"UTF-16.*Save it as UTF-8"):
+        spotweld.jit(path)

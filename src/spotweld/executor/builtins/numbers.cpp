@@ -153,6 +153,18 @@ Outcome derive_index(Operands in, Trace& trace) {
   return offset ? add(std::array{in[1], *offset}, trace) : std::nullopt;
 }
 
+/// Python's integers never wrap, and are divided and compared with floats exactly. A script's
+/// operator agrees with it on those of up to `kBits` bits, and Python itself takes the rest.
+template <Builtin kScripts, int kBits = std::numeric_limits<double>::digits>
+Outcome as_python(Operands in, Trace& trace) {
+  constexpr int64_t kLimit = int64_t{1} << kBits;
+  const auto is_small = [](const Value& value) {
+    const auto* integer = value.as<int64_t>();
+    return integer == nullptr || (*integer >= -kLimit && *integer <= kLimit);
+  };
+  return std::ranges::all_of(in, is_small) ? kScripts(in, trace) : std::nullopt;
+}
+
 // Boxed sizes
 
 Value boxed(int64_t number) { return std::make_shared<Tensor>(Tensor{.boxed = number}); }
@@ -249,6 +261,19 @@ Builtin number_builtin(std::string_view kind) {
       {"aten::ScalarImplicit", unbox},
       {"aten::__range_length", range_length},
       {"aten::__derive_index", derive_index},
+      {"operator::add", as_python<add>},
+      {"operator::sub", as_python<arithmetic<std::minus<>>>},
+      {"operator::mul", as_python<multiply, 31>},
+      {"operator::truediv", as_python<divide>},
+      {"operator::floordiv", on_integers<floored_quotient>},
+      {"operator::mod", on_integers<floored_remainder>},
+      {"operator::neg", as_python<negate>},
+      {"operator::eq", as_python<equality<true>>},
+      {"operator::ne", as_python<equality<false>>},
+      {"operator::lt", as_python<order<std::less<>>>},
+      {"operator::le", as_python<order<std::less_equal<>>>},
+      {"operator::gt", as_python<order<std::greater<>>>},
+      {"operator::ge", as_python<order<std::greater_equal<>>>},
   };
   return find_builtin(kTable, kind);
 }
