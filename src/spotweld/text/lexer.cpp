@@ -1,5 +1,6 @@
 #include "spotweld/text/lexer.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <optional>
@@ -20,6 +21,12 @@ bool ends_line(char c) { return c == '\n' || c == '\r'; }
 
 bool is_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || !is_ascii(c);
+}
+
+/// UTF-16 and UTF-32 start with their byte order mark, or spell the first two letters with zeros.
+bool is_wide(std::string_view text) {
+  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+         std::ranges::count(text.substr(0, 4), '\0') >= 2;
 }
 
 bool continues_word(char c) { return is_letter(c) || is_digit(c) || c == '.'; }
@@ -69,7 +76,7 @@ Lexer::Lexer(std::string_view text) : rest_(text) {
   if (text.size() > kMaxBytes) {
     fail(ErrorKind::Value, "the text has {} bytes; the limit is {}", text.size(), kMaxBytes);
   }
-  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+  if (is_wide(text)) {
     fail_at(position_, "the text is binary, or in UTF-16 or UTF-32. Save it as UTF-8");
   }
   if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
