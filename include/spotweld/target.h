@@ -66,7 +66,7 @@ class SPOTWELD_API Target {
   Target(const Target&) = default;
   Target& operator=(const Target&) = default;
 
-  /// This processor, with a thread for each core. All such targets share one pool.
+  /// This processor, with a thread for each core that affinity and quotas allow. All share a pool.
   static Target cpu();
   /// With a pool of its own. The calling thread is one of the `threads`.
   static Target cpu(int threads);

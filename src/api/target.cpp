@@ -1,12 +1,13 @@
 #include "spotweld/target.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "api/conversions.h"
 #include "api/planning/own_ops.h"
 #include "api/planning/target_state.h"
 #include "spotweld/ops/decompose.h"
+#include "spotweld/platform/cores.h"
+#include "spotweld/platform/float_mode.h"
 #include "spotweld/platform/thread_pool.h"
 
 namespace spotweld::api {
@@ -21,7 +22,7 @@ class LentThreads final : public Threads {
 
   int count() override { return count_; }
   void run(int tasks, Work work, void* context) override {
-    parallel_for_(tasks, [=](int task) { work(context, task); });
+    parallel_for_(tasks, WorkInCallersMode(work, context));
   }
 
  private:
@@ -46,8 +47,7 @@ namespace spotweld::v1 {
 
 Target Target::cpu() {
   // Never destroyed, since other threads may still run while the process exits.
-  static const Target* const shared =
-      new Target(cpu(std::clamp<int>(std::thread::hardware_concurrency(), 1, api::kMostThreads)));
+  static const Target* const shared = new Target(cpu(std::min(usable_cores(), api::kMostThreads)));
   return *shared;
 }
 

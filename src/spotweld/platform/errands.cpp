@@ -9,6 +9,7 @@
 #include <system_error>
 #include <thread>
 
+#include "spotweld/platform/cores.h"
 #include "spotweld/platform/fork.h"
 
 namespace spotweld::errands {
@@ -106,8 +107,7 @@ class Board {
 
   int64_t generation_ = fork_generation();
   // Whoever waits is one more.
-  int most_workers_ =
-      std::min(static_cast<int>(std::thread::hardware_concurrency()) - 1, kMostWorkers);
+  int most_workers_ = std::min(usable_cores() - 1, kMostWorkers);
   int workers_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -6,7 +6,9 @@
 #include <dlfcn.h>
 #endif
 
+#include "spotweld/platform/float_mode.h"
 #include "spotweld/platform/fork.h"
+#include "spotweld/platform/shared_library.h"
 
 namespace spotweld {
 
@@ -15,22 +17,28 @@ OpenMpThreads::OpenMpThreads([[maybe_unused]] const std::string& library) {
   // Never closed, since we keep pointers into it. Its dependencies are searched too, which finds
   // the runtime under whatever name a wheel gave it.
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr || dlsym(handle, "GOMP_parallel") == nullptr) return;
+  // In the order in which the library's own calls are bound: a preloaded runtime comes first.
   const auto find = [handle]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(handle, name));
+    void* global = dlsym(RTLD_DEFAULT, name);
+    function = reinterpret_cast<Function>(global != nullptr ? global : dlsym(handle, name));
     return function != nullptr;
   };
-  found_ = handle != nullptr && find(parallel_, "GOMP_parallel") &&
-           find(max_threads_, "omp_get_max_threads") && find(in_parallel_, "omp_in_parallel") &&
-           find(team_size_, "omp_get_num_threads") && find(thread_number_, "omp_get_thread_num");
+  found_ = find(parallel_, "GOMP_parallel") && find(max_threads_, "omp_get_max_threads") &&
+           find(in_parallel_, "omp_in_parallel") && find(team_size_, "omp_get_num_threads") &&
+           find(thread_number_, "omp_get_thread_num");
+  if (!found_) return;
 
   // After a fork, GCC's runtime waits for ever for workers that the child does not have. So they
   // end first, and each process starts its own when it next needs them. The other runtimes see to
   // this.
   static std::atomic<int (*)(int)> pause;
-  void (*llvm_entry)() = nullptr;
-  if (int (*entry)(int) = nullptr; found_ && !find(llvm_entry, "__kmpc_fork_call") &&
-                                   find(entry, "omp_pause_resource_all") &&
-                                   !pause.exchange(entry)) {
+  // The process may hold several runtimes, so only the one that was found is asked.
+  const auto runtime =
+      SharedLibrary::loaded(SharedLibrary::file_of(reinterpret_cast<void*>(max_threads_)));
+  if (!runtime || runtime->symbol("__kmpc_fork_call") != nullptr) return;
+  const auto entry = reinterpret_cast<int (*)(int)>(runtime->symbol("omp_pause_resource_all"));
+  if (entry != nullptr && !pause.exchange(entry)) {
     constexpr int kKeepingSettings = 1;
     before_each_fork([] { pause.load()(kKeepingSettings); });
   }
@@ -47,15 +55,14 @@ void OpenMpThreads::run(int tasks, Work work, void* context) {
   struct Job {
     const OpenMpThreads* threads;
     int tasks;
-    Work work;
-    void* context;
-  } job{this, tasks, work, context};
+    WorkInCallersMode work;
+  } job{this, tasks, {work, context}};
 
   const auto take_share = [](void* data) {
     const Job& shared = *static_cast<const Job*>(data);
     const int team = shared.threads->team_size_();  // May be fewer than count().
     for (int task = shared.threads->thread_number_(); task < shared.tasks; task += team) {
-      shared.work(shared.context, task);
+      shared.work(task);
     }
   };
   // Always the whole team: asking for fewer makes libgomp end the spare workers.

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "spotweld/platform/float_mode.h"
 #include "spotweld/platform/fork.h"
 
 namespace spotweld {
@@ -27,11 +28,10 @@ class ThreadPool::Workers {
 
   int count() const { return static_cast<int>(threads_.size()); }
 
-  void run(int tasks, Work work, void* context) {
+  void run(int tasks, const WorkInCallersMode& work) {
     const std::scoped_lock turn(turn_);
     std::unique_lock lock(mutex_);
-    work_ = work;
-    context_ = context;
+    work_ = &work;
     unstarted_ = unfinished_ = tasks;
     changed_.notify_all();
     drain(lock);
@@ -52,7 +52,7 @@ class ThreadPool::Workers {
     while (unstarted_ > 0) {
       const int task = --unstarted_;
       lock.unlock();
-      work_(context_, task);
+      (*work_)(task);
       lock.lock();
       if (--unfinished_ == 0) changed_.notify_all();
     }
@@ -61,8 +61,7 @@ class ThreadPool::Workers {
   std::mutex turn_;  // Callers take turns.
   std::mutex mutex_;
   std::condition_variable changed_;
-  Work work_ = nullptr;
-  void* context_ = nullptr;
+  const WorkInCallersMode* work_ = nullptr;
   int unstarted_ = 0;
   int unfinished_ = 0;
   bool stopping_ = false;
@@ -84,7 +83,7 @@ bool ThreadPool::is_inherited() const { return generation_ != fork_generation();
 int ThreadPool::count() { return is_inherited() ? 1 : workers_->count() + 1; }
 
 void ThreadPool::run(int tasks, Work work, void* context) {
-  if (!is_inherited()) return workers_->run(tasks, work, context);
+  if (!is_inherited()) return workers_->run(tasks, {work, context});
   for (int task = 0; task < tasks; ++task) work(context, task);
 }
 

@@ -6,11 +6,13 @@
 #include <latch>
 #include <thread>
 
+#include "spotweld/platform/cores.h"
+
 namespace spotweld::test {
 namespace {
 
 TEST(Errands, RunBesideTheThreadThatPostedThem) {
-  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "one core";
+  if (usable_cores() < 2) GTEST_SKIP() << "one core";
   std::latch both(2);
   std::atomic<int> runs = 0;
   const auto meet = [&] {
