@@ -5,15 +5,21 @@ modules look them up on each use.
 """
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from spotweld import _core
+from spotweld._options import current_options
 
 CPU = -1
 GPU_TYPE = "cuda"
@@ -24,6 +30,9 @@ empty_strided = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr
 enter_device = torch.cuda._exchange_device
 # Starts no context on a device that has none.
 leave_device = torch.cuda._maybe_exchange_device
+
+_is_previewing = ContextVar("is_previewing", default=False)
+_one_warning = threading.Lock()  # Taken for good by the thread that gives it.
 
 _core.search_for_nvrtc_in([os.path.dirname(os.path.dirname(torch.__file__)), *map(str, sys.path)])
 # The last call's failed check has no later call to raise it.
@@ -75,7 +84,29 @@ def objection_to(device: torch.device, fuses_gpus: bool) -> str | None:
         return f"a tensor is on {device}"
     if number != CPU and not fuses_gpus:
         return f"a tensor is on {device}, and the option cuda is off"
-    return None
+    return _objection_to_cpu() if number == CPU else None
+
+
+def _objection_to_cpu() -> str | None:
+    objection = _core.objection_to_cpu()
+    # Neither a preview nor the interpreter needs the CPU's kernels.
+    if objection is None or _is_previewing.get() or current_options().interpret:
+        return None
+    # A build without the target is what its user asked for.
+    if _core.HAS_CPU_TARGET and _one_warning.acquire(blocking=False):
+        message = f"Spotweld leaves every op on the CPU to PyTorch: {objection}."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return objection
+
+
+@contextlib.contextmanager
+def previewing() -> Iterator[None]:
+    """In the block, the CPU's tensors stand for those of a GPU whose kernels are only shown."""
+    token = _is_previewing.set(True)
+    try:
+        yield
+    finally:
+        _is_previewing.reset(token)
 
 
 def residence_on(device: torch.device, is_current: bool = False) -> _core.Residence:

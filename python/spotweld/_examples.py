@@ -1,6 +1,6 @@
 """Reads the fake values that Dynamo leaves on its nodes, without adding a guard."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -50,12 +50,17 @@ def bytes_of(tensor: torch.Tensor) -> int:
     return (1 if count is None else int(count)) * tensor.element_size()
 
 
-def objection_to(tensor: torch.Tensor, fuses_gpus: bool = False) -> str | None:
-    """Why no kernel can read or write such a tensor, if none can."""
+def objection_to(
+    tensor: torch.Tensor, fuses_gpus: bool = False, beside: Sequence[torch.Tensor] = ()
+) -> str | None:
+    """Why no kernel can read or write such a tensor, if none can. `beside` are its op's others."""
     if not is_dense(tensor):
         kind = type(tensor).__name__ if tensor.layout == torch.strided else tensor.layout
         return f"a tensor is not plain and dense ({kind})"
-    if objection := _devices.objection_to(tensor.device, fuses_gpus):
+    device = tensor.device
+    if tensor.is_cpu and tensor.dim() == 0:  # A GPU's kernel takes it as a number.
+        device = next((x.device for x in beside if not x.is_cpu), device)
+    if objection := _devices.objection_to(device, fuses_gpus):
         return objection
     if tensor.dtype not in CORE_DTYPES:
         return f"kernels have no {tensor.dtype}"

@@ -209,6 +209,7 @@ def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) 
     results: list[object] = []
     with (
         config(cuda=True) if architecture else contextlib.nullcontext(),
+        _devices.previewing() if preview else contextlib.nullcontext(),
         torch.random.fork_rng(_devices.started_gpus(), device_type="cuda"),
         _restoring_buffers(modules),
     ):

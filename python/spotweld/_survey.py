@@ -153,7 +153,7 @@ class _Surveyor:
             return Verdict(NodeKind.BARRIER, refusal=refusal, aliases=inputs)
         aliases = [inputs[position] for position in probe.aliases]
         outcome = probe.outcome
-        objections = (objection_to(x, self._fuses_gpus) for x in tensors)
+        objections = (objection_to(x, self._fuses_gpus, tensors) for x in tensors)
         if objection := next(filter(None, objections), None):
             outcome = Refusal(None, objection)
         elif isinstance(outcome, Fragment):

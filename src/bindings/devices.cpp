@@ -1,13 +1,16 @@
 #include "bindings/devices.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #if SPOTWELD_CPU
+#include "spotweld/cpu/suitability.h"
 #include "spotweld/cpu/target.h"
 #endif
 #if SPOTWELD_CUDA
@@ -19,13 +22,37 @@
 namespace spotweld {
 namespace {
 
-Target& target_of_cpu() {
 #if SPOTWELD_CPU
-  return cpu_target();
-#else
-  fail(ErrorKind::Unsupported, "this build of Spotweld has no CPU target");
-#endif
+
+Target& target_of_cpu() { return cpu_target(); }
+
+std::optional<std::string> objection_to_cpu() {
+  static const cpu::Machine kHost = cpu::host_machine();
+  return cpu::objection_to_kernels(kHost);
 }
+
+#else
+
+constexpr const char* kNoCpuTarget = "this build of Spotweld has no CPU target";
+
+/// Refuses every kernel. The interpreter asks for none, so it still runs.
+class AbsentTarget final : public Target {
+ public:
+  Limits limits() const override { refuse(); }
+  std::unique_ptr<Launch> schedule(Kernel /*kernel*/) const override { refuse(); }
+
+ private:
+  [[noreturn]] static void refuse() { fail(ErrorKind::Unsupported, "{}", kNoCpuTarget); }
+};
+
+Target& target_of_cpu() {
+  static AbsentTarget target;
+  return target;
+}
+
+std::optional<std::string> objection_to_cpu() { return kNoCpuTarget; }
+
+#endif
 
 #if SPOTWELD_CUDA
 
@@ -111,6 +138,8 @@ std::unique_ptr<Queue> current_queue(const TorchHost& /*host*/, DeviceId /*devic
 void bind_devices(nb::module_& module) {
   const nb::class_<Target> opaque(module, "Target");
   module.def("require_target", [](DeviceId device) { target_for(device); });
+  module.attr("HAS_CPU_TARGET") = SPOTWELD_CPU != 0;
+  module.def("objection_to_cpu", &objection_to_cpu);
   bind_cuda(module);
 }
 

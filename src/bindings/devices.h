@@ -9,8 +9,8 @@
 
 namespace spotweld {
 
-/// Throws Unsupported for the CPU in a build without it. A GPU was asked for by the user, so for
-/// one it throws an error that says what is missing.
+/// In a build without the CPU's target, that one throws Unsupported when it is asked for a kernel.
+/// A GPU was asked for by the user, so for one this throws an error that says what is missing.
 Target& target_for(DeviceId device);
 
 /// PyTorch's current stream on a GPU, with PyTorch's allocator: a `cuda::StreamQueue`. The GPU is

@@ -207,6 +207,8 @@ class TorchSparse {
   void run_on(DeviceId device, [[maybe_unused]] const Body& body) const {
 #if SPOTWELD_CPU
     if (device == kCpu) return body(host_.threads());
+#else
+    if (device == kCpu) fail(ErrorKind::Unsupported, "this build of Spotweld has no CPU target");
 #endif
     if (device != kCpu && !admit_gpu_.is_none()) admit_gpu_(device);
     target_for(device);  // Says what is missing, if anything is.

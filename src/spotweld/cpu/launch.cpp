@@ -12,6 +12,7 @@
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/symbolic.h"
 #include "spotweld/math/expand_kernel.h"
+#include "spotweld/platform/executable_memory.h"
 #include "spotweld/platform/memory.h"
 #include "spotweld/support/layout.h"
 
@@ -41,6 +42,7 @@ class CpuLaunch final : public Launch {
   const CacheKey& key() const override { return key_; }
 
   std::string compile() const override {
+    if (machine_.triple.empty()) require_executable_memory();  // Before the time is spent.
     return compile_object(emit(std::string(kFunctionName)).module(), machine_);
   }
 

@@ -6,14 +6,15 @@ namespace spotweld::cpu {
 
 Machine::Machine(std::string name, std::string features, std::string triple)
     : name(std::move(name)), features(std::move(features)), triple(std::move(triple)) {
-  const auto has = [&](const std::string& feature) {
-    return (this->features + ",").find("+" + feature + ",") != std::string::npos;
-  };
   digest = Hasher().add(this->name, this->features, this->triple).value();
   has_masks = has_avx512 = has("avx512bw") && has("avx512dq") && has("avx512vl");
   is_x86 = has("sse2");
   vector_bytes = has_masks ? 64 : has("avx2") ? 32 : 16;
   vector_registers = has_masks || has("neon") ? 32 : 16;
+}
+
+bool Machine::has(const std::string& feature) const {
+  return (features + ",").find("+" + feature + ",") != std::string::npos;
 }
 
 Machine Machine::widened(int bytes) const {

@@ -24,6 +24,9 @@ struct Machine {
   /// Derives the rest from the features.
   Machine(std::string name, std::string features, std::string triple = {});
 
+  /// Whether `features` turns this one on.
+  bool has(const std::string& feature) const;
+
   /// Whether code may name instructions on 64 bytes.
   bool has_full_avx512() const { return has_avx512 && vector_bytes == 64; }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "spotweld/coo/operands.h"
+#include "spotweld/platform/executable_memory.h"
 #include "spotweld/platform/memory.h"
 #include "spotweld/sparse/indices/match.h"
 #include "spotweld/sparse/tasks.h"
@@ -11,6 +12,13 @@
 
 namespace spotweld::sparse {
 namespace {
+
+/// Refuses before any index is matched, so that a host that then does the work loses no time. To
+/// ask the system on every call would take longer than a small product.
+void require_kernels() {
+  static const bool kWasRefused = objection_to_executable_memory().has_value();
+  if (kWasRefused) require_executable_memory();
+}
 
 /// Asks for the result's memory, and fills in its indices.
 Output::Buffers begin_result(ResultSpec& spec, const Match& match, Output& output,
@@ -76,6 +84,7 @@ const int64_t* offsets_in(const Dims& strides, const int64_t* indices, int64_t c
 }
 
 void mul_dense(const Coo& x, const Dense& y, Element element, Output& output, Threads& threads) {
+  require_kernels();
   check_sizes(x, kSparseOperand);
   ResultSpec spec = product_spec(x, y, element);
   Workspace workspace;
@@ -108,6 +117,7 @@ void mul_sparse_scalar(const Coo& x, const Coo& scalar, Output& output, Threads&
 }  // namespace
 
 void mul(const Coo& x, const Coo& y, Output& output, Threads& threads) {
+  require_kernels();
   check_sizes(x, kOperandNames[0]);
   check_sizes(y, kOperandNames[1]);
   if (is_scalar_for(y, x)) return mul_sparse_scalar(x, y, output, threads);

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "spotweld/cpu/llvm/handles.h"
+#include "spotweld/platform/executable_memory.h"
 #include "spotweld/platform/fork.h"
 #include "spotweld/platform/memory.h"
 
@@ -141,6 +142,7 @@ std::string compile_object(LLVMModuleRef module, const Machine& machine) {
 }
 
 LoadedFunction load_function(std::string object) {
+  require_executable_memory();  // LLVM would print the cause, and report only that it failed.
   require_room_for_llvm();
   const std::string name = rename_function(object);
   Linker& linker = Linker::instance();
