@@ -36,8 +36,14 @@ if(SPOTWELD_LLVM_HEADERS_ONLY)
 endif()
 
 ask_llvm_config(llvm_libraries --link-static --libfiles orcjit native)
-# The tests compile for these, whatever the host.
-ask_llvm_config(llvm_test_libraries --link-static --libfiles x86codegen aarch64codegen)
+if(SPOTWELD_TESTS)
+  # The tests compile for those of these that this LLVM has, whatever the host.
+  ask_llvm_config(llvm_targets --targets-built)
+  list(FILTER llvm_targets INCLUDE REGEX "^(X86|AArch64)$")
+  list(TRANSFORM llvm_targets TOLOWER)
+  list(TRANSFORM llvm_targets APPEND codegen)
+  ask_llvm_config(llvm_test_libraries --link-static --libfiles native ${llvm_targets})
+endif()
 find_package(ZLIB REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 

@@ -15,6 +15,9 @@ const dlpack::ExchangeApi* exchange_api_in(const nb::object& table) {
   const auto* api = static_cast<const dlpack::ExchangeApi*>(
       PyCapsule_GetPointer(table.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
+  // A later major version may list the tables of earlier ones. All begin with the same header.
+  while (api->major_version > dlpack::kMajorVersion && api->previous != nullptr)
+    api = static_cast<const dlpack::ExchangeApi*>(api->previous);
   if (api->major_version != dlpack::kMajorVersion || api->borrow == nullptr) {
     fail(ErrorKind::Runtime, "this PyTorch lends tensors by DLPack {}.{}, and Spotweld needs {}.x",
          api->major_version, api->minor_version, dlpack::kMajorVersion);

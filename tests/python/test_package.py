@@ -41,6 +41,7 @@ SAME(Tensor, sizes, DLTensor, shape);
 SAME(Tensor, strides, DLTensor, strides);
 SAME(Tensor, byte_offset, DLTensor, byte_offset);
 SAME(ExchangeApi, major_version, DLPackExchangeAPI, header.version.major);
+SAME(ExchangeApi, previous, DLPackExchangeAPI, header.prev_api);
 SAME(ExchangeApi, borrow, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
 SAME(ExchangeApi, current_stream, DLPackExchangeAPI, current_work_stream);
 static_assert(sizeof(Tensor) == sizeof(DLTensor));

@@ -17,6 +17,12 @@ using uint64_t = unsigned long long;
 
 constexpr std::string_view kBasics = R"cuda(
 #define INLINE __device__ __forceinline__
+// Lets a kernel refer to its argument without copying it to each thread's local memory.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
 // Unrolling would gain nothing, and cost registers and seconds of compiling.
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, count)                                                         \
@@ -170,7 +176,7 @@ INLINE void rank_step(const Matching& m) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-hash_keys(const __grid_constant__ Matching m) {
+hash_keys(const IN_PLACE Matching m) {
   const Side& side = m.sides[1 - m.listed];
   EACH(entry, side.count) {
     const uint64_t bit = hash_of(m, key_of(m, side, entry));
@@ -179,18 +185,18 @@ hash_keys(const __grid_constant__ Matching m) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-list_keys(const __grid_constant__ Matching m) {
+list_keys(const IN_PLACE Matching m) {
   list_step(m);
 }
 
 extern "C" __global__ void __launch_bounds__(kMostThreads)
-sort_tiles(const __grid_constant__ Matching m) {
+sort_tiles(const IN_PLACE Matching m) {
   sort_step(m);
 }
 
 // Each key finds its own place by a search in the neighbouring run. Ties go to the earlier run.
 extern "C" __global__ void __launch_bounds__(kThreads)
-merge_runs(const __grid_constant__ Matching m) {
+merge_runs(const IN_PLACE Matching m) {
   const int64_t length = list_length(m);
   EACH(i, length) {
     const uint64_t key = m.list[i];
@@ -202,18 +208,18 @@ merge_runs(const __grid_constant__ Matching m) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-find_slots(const __grid_constant__ Matching m) {
+find_slots(const IN_PLACE Matching m) {
   find_step(m, 0);
   find_step(m, 1);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-rank_slots(const __grid_constant__ Matching m) {
+rank_slots(const IN_PLACE Matching m) {
   rank_step(m);
 }
 
 extern "C" __global__ void __launch_bounds__(kMostThreads)
-match_in_one_block(const __grid_constant__ Matching m) {
+match_in_one_block(const IN_PLACE Matching m) {
   EACH(word, m.zeroed_words) ((uint32_t*)m.outcome)[word] = 0;
   __syncthreads();
   if (m.list != nullptr) {
@@ -251,7 +257,7 @@ INLINE void place_side(const Matching& m, const uint32_t* before_chunk, const Si
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-place_entries(const __grid_constant__ Matching m) {
+place_entries(const IN_PLACE Matching m) {
   __shared__ uint32_t before_chunk[kThreads];
   uint32_t total;
   before_chunk[threadIdx.x] = sum_before(threadIdx.x < m.chunks ? m.totals[threadIdx.x] : 0, total);
@@ -278,7 +284,7 @@ place_entries(const __grid_constant__ Matching m) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-widen_indices(const __grid_constant__ Widening w) {
+widen_indices(const IN_PLACE Widening w) {
   const int64_t total = w.count * w.copies;
   EACH(entry, total) {
     int64_t copy = entry / w.count;
@@ -301,7 +307,7 @@ INLINE void spread_units(const Spreading& s) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads)
-spread_blocks(const __grid_constant__ Spreading s) {
+spread_blocks(const IN_PLACE Spreading s) {
   if ((s.block_bytes | (int64_t)s.to) % 4 == 0) spread_units<uint32_t>(s);
   else spread_units<unsigned char>(s);
 }

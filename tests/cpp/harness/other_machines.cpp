@@ -23,19 +23,24 @@ struct Other {
 
 const std::vector<Other>& others() {
   static const std::vector<Other> all = [] {
+    std::vector<Other> found;
+#if LLVM_HAS_X86_TARGET
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    const char* avx512 = "+avx2,+avx512f,+avx512bw,+avx512dq,+avx512vl";
+    found.push_back({{"skylake-avx512", avx512, "x86_64-unknown-linux-gnu"}, 18, "\x3e\0"sv});
+    found.push_back({{"haswell", "+avx2", "x86_64-pc-windows-msvc"}, 0, "\x64\x86"sv});
+#endif
+#if LLVM_HAS_AARCH64_TARGET
     LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
-    const char* avx512 = "+avx2,+avx512f,+avx512bw,+avx512dq,+avx512vl";
-    return std::vector<Other>{
-        {{"skylake-avx512", avx512, "x86_64-unknown-linux-gnu"}, 18, "\x3e\0"sv},
-        {{"neoverse-n1", "+neon", "aarch64-unknown-linux-gnu"}, 18, "\xb7\0"sv},
-        {{"haswell", "+avx2", "x86_64-pc-windows-msvc"}, 0, "\x64\x86"sv}};
+    found.push_back({{"neoverse-n1", "+neon", "aarch64-unknown-linux-gnu"}, 18, "\xb7\0"sv});
+#endif
+    return found;
   }();
   return all;
 }

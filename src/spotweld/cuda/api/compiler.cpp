@@ -177,6 +177,8 @@ Binary Compiler::compile(std::string_view source, int architecture) const {
   Binary binary = assemble();
   if (std::ranges::none_of(binary.usage, &Usage::spilled_bytes)) return binary;
   // The assembler spills a little to fit one more block on a multiprocessor, unless one will do.
+  // Earlier versions cannot be told so.
+  if (state_->version < std::pair(12, 4)) return binary;
   options.emplace_back("--ptxas-options=--minnctapersm=1");
   return assemble();
 }
