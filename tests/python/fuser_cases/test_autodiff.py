@@ -81,6 +81,8 @@ def check_autocast_into_linear(target, dtype, tolerance):
         explanation = target.runs(jitted, f, x, w, fallbacks=["linear"], **tol(tolerance))
         assert ops_of(explanation) == [["mul", "softmax", "mul"]]
         left = ["MmBackward0", "TBackward0", "ToCopyBackward0"]
+        if target.device == "cuda":  # Its autocast widens softmax, so linear casts both operands.
+            left.append("ToCopyBackward0")
         target.trains(jitted, f, x, w, left=left, **tol(tolerance))
 
 

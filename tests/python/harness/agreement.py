@@ -12,7 +12,14 @@ from spotweld._explain import Explainer, copy_tensors
 
 
 def assert_matches_eager(
-    function, *args, fallbacks=(), kernels=None, dynamic=False, options=None, **tolerances
+    function,
+    *args,
+    fallbacks=(),
+    kernels=None,
+    dynamic=False,
+    options=None,
+    eager_on_cpu=False,
+    **tolerances,
 ):
     """Compares values, dtypes, strides, aliasing and mutation, and returns the Explanation.
 
@@ -22,13 +29,15 @@ def assert_matches_eager(
     fallbacks: the names of the ops that PyTorch is expected to run.
     kernels: the expected number of launches. If None, any: a pure view needs none.
     options: Spotweld's, on top of single_ops.
+    eager_on_cpu: whether a GPU's results too are compared with the CPU's eager.
     tolerances: rtol and atol, for torch.testing.assert_close.
     """
     explainer = Explainer()
+    reference = targets.current.as_on_cpu(function) if eager_on_cpu else function
     with spotweld.config(**{"single_ops": True} | (options or {})):
         compiled = torch.compile(function, backend=explainer, dynamic=dynamic, fullgraph=True)
         try:
-            got = assert_same_call(compiled, function, *args, **tolerances)
+            got = assert_same_call(compiled, reference, *args, **tolerances)
         finally:
             torch.compiler.reset()
         twin = torch.compile(function, backend="spotweld", dynamic=dynamic, fullgraph=True)

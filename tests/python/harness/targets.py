@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import spotweld
 from harness import emulated, emulator
@@ -25,6 +26,19 @@ class Cpu:
 
     def to_host(self, x):
         return x.cpu()
+
+    def as_on_cpu(self, function):
+        """A reference, for where CUDA eager rounds more coarsely than the CPU's, or breaks a tie
+        otherwise. `function` must not write to its arguments."""
+        if not self.is_gpu:
+            return function
+
+        def reference(*args):
+            with torch.device("cpu"):
+                results = function(*tree_map_only(torch.Tensor, torch.Tensor.cpu, args))
+            return tree_map_only(torch.Tensor, lambda y: y.to(self.device), results)
+
+        return reference
 
     def with_host(self, *args):
         """For a block that computes on the host as well as on the device of `args`."""
@@ -93,7 +107,8 @@ class Emulated(Cpu):
     @contextlib.contextmanager
     def entered(self):
         """Fails a test if the emulator did not see every kernel that Spotweld says it launched."""
-        with emulated.cuda() as self._gpus:
+        # As on a real GPU, the default device puts a mode round every call, which Dynamo traces.
+        with torch.device(self.device), emulated.cuda() as self._gpus:
             emulator.forget_lent()
             emulator.set_order(emulator.Order.VARYING)  # So that a failure repeats.
             self._excused, seen, claimed = 0, emulator.launch_count(), _launched()

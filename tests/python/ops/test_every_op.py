@@ -97,32 +97,39 @@ def test_every_form_passes_the_consistency_check(batch):
 ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 
 
+def outcome_of(function, arguments):
+    torch.manual_seed(0)
+    (_, results), *gradients = derivatives(lambda x: function(writable(x)), [arguments], 1)
+    names = [name for name, own in arguments.items() for _ in tracked(own)]
+    return results, [{name: x} for each in gradients for name, x in zip(names, each, strict=True)]
+
+
+def outcome_of_kernels(program, arguments):
+    with counting() as counts:
+        outcome = outcome_of(compile_whole(program), arguments)
+    assert counts["launched"] and not counts["fallbacks"]
+    return outcome
+
+
 @pytest.mark.also_emulated
 @pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=4, others=pytest.mark.on_gpu))
 def test_every_entry_has_the_interpreters_values_and_gradients(chosen_target, batch):
-    """A build for a real GPU has no interpreter. There it is eager, whose draws are not ours."""
-    has_interpreter = chosen_target.device == "cpu"
-    if not has_interpreter:
-        batch = [x for x in batch if torch.Tag.nondeterministic_seeded not in x.op.tags]
+    if chosen_target.device != "cpu":
+        pytest.skip("the interpreter cannot read a real GPU's tensors")
     program, arguments = program_of(batch)
+    got = outcome_of_kernels(program, arguments)
+    torch.compiler.reset()
+    with chosen_target.interpreting():
+        want = outcome_of(compile_whole(program), arguments)
+    torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-5, atol=1e-5)
 
-    def outcome(function):
-        torch.manual_seed(0)
-        (_, results), *gradients = derivatives(lambda x: function(writable(x)), [arguments], 1)
-        names = [name for name, own in arguments.items() for _ in tracked(own)]
-        return results, [
-            {name: x} for each in gradients for name, x in zip(names, each, strict=True)
-        ]
 
-    with counting() as counts:
-        got = outcome(compile_whole(program))
-    assert counts["launched"] and not counts["fallbacks"]
-    if has_interpreter:
-        torch.compiler.reset()
-        with chosen_target.interpreting():
-            want = outcome(compile_whole(program))
-    else:
-        want = outcome(program)
+@pytest.mark.on_gpu
+@pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=0, others=pytest.mark.on_gpu))
+def test_every_entry_that_draws_nothing_has_eagers_values_and_gradients(batch):
+    batch = [x for x in batch if torch.Tag.nondeterministic_seeded not in x.op.tags]
+    program, arguments = program_of(batch)
+    got, want = outcome_of_kernels(program, arguments), outcome_of(program, arguments)
     torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-5, atol=1e-5)
 
 

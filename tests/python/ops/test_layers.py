@@ -49,7 +49,7 @@ def test_norms_over_channels_update_their_statistics_once(memory_format, dtype):
 
 
 @pytest.mark.parametrize("memory_format", FORMATS)
-def test_max_pooling(memory_format):
+def test_max_pooling(chosen_target, memory_format):
     def program(x):
         return (
             F.max_pool2d(x, 3, 2, 1),
@@ -61,8 +61,20 @@ def test_max_pooling(memory_format):
 
     x = torch.randint(5, (2, 3, 9, 10)).float()
     x[0, 0, 1, 1] = x[0, 0, 1, 3] = math.nan
-    x[1, 2] = -math.inf
+    if chosen_target.device == "cpu" or memory_format == torch.contiguous_format:
+        x[1, 2] = -math.inf  # The next test has the other case.
     assert_matches_eager(program, x.contiguous(memory_format=memory_format))
+
+
+@pytest.mark.on_gpu
+def test_a_window_of_minus_infinity_gives_its_first_index():
+    """In channels-last, CUDA eager gives index 0, which is outside the window."""
+
+    def program(x):
+        return F.max_pool2d(x, (2, 3), 2, 1, dilation=2, ceil_mode=True, return_indices=True)
+
+    x = torch.full((2, 3, 9, 10), -math.inf).contiguous(memory_format=torch.channels_last)
+    assert_matches_eager(program, x, eager_on_cpu=True)
 
 
 @pytest.mark.parametrize("memory_format", FORMATS)

@@ -1,3 +1,5 @@
+"""CUDA eager keeps running totals and variances in float32, so the CPU's judges the hard ones."""
+
 import math
 
 import pytest
@@ -53,7 +55,9 @@ def test_the_first_nan_or_the_first_of_a_tie_wins():
 def test_running_totals(size):
     x = torch.randn(2, size)
     x[1, 5] = math.inf
-    assert_matches_eager(lambda x: (x.cumsum(1), x.t().cumsum(0), (x > 0).cumsum(-1)), x)
+    assert_matches_eager(
+        lambda x: (x.cumsum(1), x.t().cumsum(0), (x > 0).cumsum(-1)), x, eager_on_cpu=True
+    )
 
 
 def test_reductions_over_nothing():
@@ -74,13 +78,15 @@ def test_a_tensor_with_no_dimensions_takes_a_dim():
 @pytest.mark.parametrize("dim", [0, 1])
 def test_variance_of_data_far_from_zero(dim):
     x = (torch.randn(4099, 3) * 2 + 4e6).movedim(0, dim).contiguous()
-    assert_matches_eager(lambda x: (torch.var_mean(x, dim), x.std(dim, correction=0)), x)
+    assert_matches_eager(
+        lambda x: (torch.var_mean(x, dim), x.std(dim, correction=0)), x, eager_on_cpu=True
+    )
 
 
 def test_variance_with_an_outlier_or_an_infinity_first():
     x = torch.randn(500, 4)
     x[0] = torch.tensor([1e7, math.inf, math.nan, 0])
-    assert_matches_eager(lambda x: x.var(0), x)
+    assert_matches_eager(lambda x: x.var(0), x, eager_on_cpu=True)
 
 
 @pytest.mark.parametrize("dim", [0, 1])
@@ -103,7 +109,8 @@ def test_softmax_widens_on_request():
 
 @pytest.mark.parametrize("scale", [1e19, 1e-25])
 def test_deviation_of_data_whose_squares_leave_float32(scale):
-    assert_matches_eager(lambda x: x.std(1), torch.randn(3, 100) * scale, rtol=1e-6, atol=0)
+    x = torch.randn(3, 100) * scale
+    assert_matches_eager(lambda x: x.std(1), x, eager_on_cpu=True, rtol=1e-6, atol=0)
 
 
 def test_a_square_is_rounded_before_another_op_sums_it():

@@ -19,7 +19,8 @@ def every_scatter(x, index, source):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int16, torch.bool])
 def test_scatters(dtype):
     x, source = (torch.randn(5, 7).t() * 9).to(dtype), (torch.randn(30, 6) * 9).to(dtype)
-    assert_matches_eager(every_scatter, x, torch.randint(7, (30, 4)), source)
+    # CUDA eager adds in any order, so its rounding changes from run to run.
+    assert_matches_eager(every_scatter, x, torch.randint(7, (30, 4)), source, eager_on_cpu=True)
 
 
 @pytest.mark.also_emulated
@@ -71,7 +72,9 @@ def test_many_duplicates_neither_stall_nor_wrap(dtype):
         return bins.scatter_add(0, index, ones)
 
     index = torch.zeros(4096, dtype=torch.long)
-    assert_matches_eager(histogram, torch.zeros(2).to(dtype), index, torch.ones(4096).to(dtype))
+    bins, ones = torch.zeros(2).to(dtype), torch.ones(4096).to(dtype)
+    # CUDA eager adds by 16-bit atomics, and so it does stall.
+    assert_matches_eager(histogram, bins, index, ones, eager_on_cpu=True)
 
 
 def add_rows(x, rows, source):
