@@ -2,7 +2,8 @@
 # VENV: the extension is built into python/spotweld, and PYTHONPATH picks this checkout's.
 
 VENV ?= .venv
-JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# nproc heeds the affinity mask.
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 BIN := $(abspath $(VENV))/bin
 BUILD := build/dev
 CPP_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.h')
@@ -118,20 +119,33 @@ bench: extension
 cuda-report: extension
 	$(BIN)/python bench/cuda_kernels.py $(ARGS)
 
-# The next three install nothing, and need no network or LLVM. They use PYTHON as it is.
+# The next five install nothing, and need no network or LLVM. They use PYTHON as it is.
 PYTHON ?= $(firstword $(wildcard $(BIN)/python) python3)
 GPU_PACKAGE := $(CURDIR)/build/gpu/python
 ON_GPU = PYTHONPATH='$(GPU_PACKAGE)' $(PYTHON)
 GPU_WORKERS = $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses $(JOBS))
-.PHONY: cuda-report gpu-package test-gpu bench-gpu
+GPU_PYTEST = OMP_NUM_THREADS=1 $(ON_GPU) -m pytest $(GPU_WORKERS) -o pythonpath=tests/python -m "not long"
+BUILD_FOR_GPU = CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PYTHON) scripts/build-for-gpu build/gpu
+# Both kinds of GPU take the same list. Each skips the tests that are for the other.
+CUDA_ONLY_TESTS := tests/python/cuda/test_hardware.py tests/python/cuda/test_cuda_only.py \
+  tests/python/sparse/test_gpu.py $(GPU_TESTS)
+.PHONY: cuda-report gpu-package test-gpu bench-gpu test-cuda-only gpu-report
 
 gpu-package:
 	@$(PYTHON) scripts/require-gpu $(if $(filter test-gpu,$(MAKECMDGOALS)),pytest)
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PYTHON) scripts/build-for-gpu build/gpu
+	$(BUILD_FOR_GPU)
 
 test-gpu: gpu-package
-	$(ON_GPU) -m pytest $(GPU_WORKERS) -o pythonpath=tests/python --target cuda -m "not long" \
-	  tests/python/cuda/test_hardware.py tests/python/sparse/test_gpu.py $(GPU_TESTS) $(ARGS)
+	$(GPU_PYTEST) --target cuda $(CUDA_ONLY_TESTS) $(ARGS)
+
+# The build and the tests of test-gpu, on the emulator.
+test-cuda-only:
+	$(BUILD_FOR_GPU) --emulator
+	SPOTWELD_EMULATOR_BUILD=build/gpu $(GPU_PYTEST) --target emulated $(CUDA_ONLY_TESTS) $(ARGS)
+
+# For example: make gpu-report ARGS="--emulated --seconds 300"
+gpu-report:
+	exec $(PYTHON) -B scripts/gpu_report --jobs $(JOBS) $(ARGS) -- $(CUDA_ONLY_TESTS)
 
 bench-gpu: gpu-package
 	$(ON_GPU) bench/sparse.py standard --device cuda

@@ -1,5 +1,5 @@
-# Precompiled headers for builds with tests, and for the usual wheel: reading the standard library
-# takes a quarter of the build otherwise. Other builds have none, so they find a missing include.
+# Precompiled headers for builds with tests, and for wheels: reading the standard library takes a
+# quarter of the build otherwise. Other builds have none, so they find a missing include.
 
 set(common_headers
   <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>

@@ -8,6 +8,8 @@ REWRITTEN = "agreement", "cases", "gradients", "scripting", "targets"
 pytest.register_assert_rewrite(*(f"harness.{name}" for name in REWRITTEN))
 
 from harness import targets  # noqa: E402
+from harness.journal import Journal  # noqa: E402
+from harness.recovery import Recovery  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -17,6 +19,17 @@ def pytest_addoption(parser):
         default="cpu",
         help="where tensors are: on the CPU, on the emulated GPU, or on a real one",
     )
+    parser.addoption(
+        "--journal",
+        help="run the most telling tests first, note each in this file, and skip those that it has",
+    )
+
+
+def pytest_configure(config):
+    if path := config.getoption("--journal"):
+        config.pluginmanager.register(Journal(path, is_worker=hasattr(config, "workerinput")))
+    if hasattr(config, "workerinput") and config.getoption("--target") == "cuda":
+        config.pluginmanager.register(Recovery())
 
 
 def pytest_generate_tests(metafunc):

@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import enum
 import functools
+import os
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
-PATH = str(Path(__file__).parents[3] / "build/dev/tests/emulator/libspotweld_emulator.so")
+_BUILD = os.environ.get("SPOTWELD_EMULATOR_BUILD", "build/dev")
+PATH = str(Path(__file__).parents[3] / _BUILD / "tests/emulator/libspotweld_emulator.so")
 SMALL_DEVICE = 2
 
 

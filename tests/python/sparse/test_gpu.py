@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import spotweld
+from harness import emulator
 from harness.sparse_reference import assert_is_product, bits, coo, entries, random_coo, random_dense
 from spotweld import _core, sparse
 
@@ -158,6 +159,9 @@ def test_a_bad_entry_is_named_and_nothing_is_written(device, size, count):
         (32, True, "the right operand is marked as coalesced, but its entry 33"),
     ]:
         bad = along(indices.index_fill(0, torch.tensor(33), index), coalesced)
+        if device == "cpu":
+            # The indices are copied to the host's memory, where a freed tensor may have lain.
+            emulator.forget_lent()
         with pytest.raises(RuntimeError, match=message):
             sparse.mul(good, bad, out=out)
     assert bits(out) == before
@@ -189,8 +193,6 @@ def test_only_when_the_user_opts_in(device):
 
 
 def test_the_current_stream_and_one_wait(emulated_gpus):
-    from harness import emulator
-
     a, b = drawn(HUGE, (70, 33), 60)
     emulated_gpus.streams[2] = 0x2000
     emulator.take_launches()
