@@ -13,6 +13,7 @@ class Threads {
   virtual int count() = 0;
 
   /// Calls `work` once for each task below `tasks`, and waits for all. `work` does not throw.
+  /// Each task runs in the caller's floating-point mode: see float_mode.h.
   virtual void run(int tasks, Work work, void* context) = 0;
 };
 
