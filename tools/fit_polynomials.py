@@ -25,6 +25,7 @@ SAMPLES = 400
 LAWSON_STEPS = 150
 
 mp.mp.dps = 60
+STIRLING_OFFSET = (mp.log(2 * mp.pi) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,14 @@ def logarithms() -> Iterator[Polynomial]:
     yield series_tail(
         "WideLog", f"{meaning}, for f32 results computed in f64", mp.log1p, reduced, f64=11
     )
+    yield Polynomial(
+        "Atanh",
+        "2 atanh(s) = 2 s + s^3 (2/3 + s^2 P(s^2))",
+        lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - 2 * z / 3) / z**2,
+        lambda z: z**2,
+        (0, 0.02945),
+        {"f64": 7},
+    )
 
 
 def trigonometric() -> Iterator[Polynomial]:
@@ -184,6 +193,15 @@ def gaussian() -> Iterator[Polynomial]:
         {"f64": 11},
     )
     yield Polynomial(
+        "ErfTail",
+        "erfc(a) = exp(-a^2) P(1 / a - 1/2)",
+        lambda v: mp.erfc(1 / (v + 0.5)) * mp.exp((v + 0.5) ** -2),
+        # Only the error of erf matters.
+        lambda v: max(mp.exp(-((v + 0.5) ** -2)), 1e-7),
+        (1 / 6 - 0.5, 0.5),
+        {"f64": 18},
+    )
+    yield Polynomial(
         "Erfc",
         "erfc(a) = exp(-a^2) (1 + u P(u - 1/2)) / (1 + 2a), where u = a / (a + 3)",
         erfc_factor,
@@ -203,7 +221,7 @@ def gamma() -> Iterator[Polynomial]:
         over_roots,
         lambda t: 1 / over_roots(t),
         (-1, 1),
-        {"f64": 12},
+        {"f64": 15},
     )
     yield Polynomial(
         "Stirling",
@@ -211,7 +229,36 @@ def gamma() -> Iterator[Polynomial]:
         lambda w: mp.loggamma(1 / w) - (1 / w - 0.5) * (-mp.log(w) - 1),
         lambda w: 1 / mp.loggamma(1 / w),
         (0, 1 / 3),
-        {"f64": 5},
+        {"f64": 6},
+    )
+    yield Polynomial(
+        "FullLgamma",
+        "lgamma(2 + t) = t (t + 1) P(t)",
+        over_roots,
+        lambda t: 1 / over_roots(t),
+        (-1, 1),
+        {"f64": 28},
+    )
+
+    def stirling_tail(z: Real) -> Real:
+        x = 1 / mp.sqrt(z)
+        return (mp.loggamma(x) - (x - 0.5) * (mp.log(x) - 1) - STIRLING_OFFSET) * x
+
+    yield Polynomial(
+        "FullStirling",
+        "lgamma(x) = (x - 1/2) (log(x) - 1) + kStirlingOffset + P(1 / x^2) / x",
+        stirling_tail,
+        mp.sqrt,
+        (0, 1 / 9),
+        {"f64": 10},
+    )
+    yield Polynomial(
+        "SinPi",
+        "sin(pi x) / pi = x + x^3 P(x^2)",
+        lambda z: (mp.sincpi(mp.sqrt(z)) - 1) / z,
+        lambda z: z,
+        (0, 0.25),
+        {"f64": 7},
     )
 
 
@@ -220,6 +267,8 @@ def constants() -> Iterator[Constant]:
     yield Constant("HalfPi", "pi / 2", mp.pi / 2, 3)
     yield Constant("Log10Of2", "log10(2)", mp.log10(2), 2)
     yield Constant("Log10OfE", "log10(e)", mp.log10(mp.e), 2)
+    yield Constant("TwoThirds", "2 / 3", mp.mpf(2) / 3, 2)
+    yield Constant("StirlingOffset", "(log(2 pi) - 1) / 2", STIRLING_OFFSET, 1)
 
 
 def minimax(basis: Array, values: Array) -> Array:
@@ -286,6 +335,18 @@ def normal_pieces() -> str:
     )
 
 
+def digits_of_two_over_pi() -> str:
+    """Enough for the largest float64. See quarter_turns_in in trigonometric.cpp."""
+    bits, count = 53, 23
+    with mp.workprec(bits * (count + 2)):
+        whole = int(mp.ldexp(2 / mp.pi, bits * count))
+    digits = [float((whole >> (bits * place)) % 2**bits) for place in reversed(range(count))]
+    return (
+        "// 2 / pi in base 2^53, after the point.\n"
+        f"inline constexpr std::array kDigitsOfTwoOverPi{{{', '.join(map(repr, digits))}}};\n"
+    )
+
+
 def split(constant: Constant, dtype: str) -> list[float]:
     parts: list[float] = []
     for _ in range(constant.parts):
@@ -325,6 +386,7 @@ def main() -> None:
         "namespace spotweld::math {\n",
         *declarations(),
         normal_pieces(),
+        digits_of_two_over_pi(),
         "}  // namespace spotweld::math\n",
     ]
     HEADER.write_text("\n".join(lines))

@@ -171,9 +171,7 @@ TEST_P(F32Accuracy, IsWithinItsBound) {
   const Claim claim = GetParam();
   const auto reference = info(claim.fn).reference;
   expect_bounded<float>(claim.fn, "ULP", claim.f32, [&](Point<float> point, float result) {
-    // The C library's bound is not ours to state.
-    const bool is_ours = claim.fn != Fn::Lgamma || !(point.x < 0);
-    return is_ours ? error_in_ulps(result, reference(point.x, point.y)) : 0;
+    return error_in_ulps(result, reference(point.x, point.y));
   });
 }
 
@@ -217,17 +215,55 @@ TEST(Math, F32NormalCdfKeepsItsLowerTail) {
   }
 }
 
-TEST(Math, F32LgammaOfNegativeNumbersComesFromTheLibrary) {
-  Compiled<float> lgamma(Fn::Lgamma);
-  EXPECT_FLOAT_EQ(lgamma(-0.5F), std::lgamma(-0.5F));
-  EXPECT_EQ(lgamma(-3), Limits<float>::infinity());
-  EXPECT_EQ(lgamma(-Limits<float>::infinity()), Limits<float>::infinity());
+TEST(Math, LgammaIsInfiniteAtItsPoles) {
+  Compiled<float> single(Fn::Lgamma);
+  Compiled<double> wide(Fn::Lgamma);
+  for (const float pole : {0.0F, -0.0F, -1.0F, -3.0F, -1e30F, -Limits<float>::infinity()}) {
+    EXPECT_EQ(single(pole), Limits<float>::infinity()) << pole;
+    EXPECT_EQ(wide(pole), Limits<double>::infinity()) << pole;
+  }
+  EXPECT_FLOAT_EQ(single(-0.5F), std::lgamma(-0.5F));
+  EXPECT_DOUBLE_EQ(wide(4), std::log(6));
+  EXPECT_EQ(wide(1), 0);
+  EXPECT_EQ(wide(2), 0);
 }
 
-TEST(Math, F64FunctionsWithNoPolynomialComeFromTheLibrary) {
-  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Lgamma)(4), std::log(6));
-  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Pow)(2, 0.5), std::numbers::sqrt2);
+// Below 0 it is a difference, whose error is that of its larger term.
+TEST(Math, F64LgammaIsWithinItsBound) {
+  if (Limits<Wide>::digits <= Limits<double>::digits) GTEST_SKIP() << "long double is double";
+  expect_bounded<double>(Fn::Lgamma, "ULP", 5, [](Point<double> point, double result) {
+    const Wide exact = std::lgamma(Wide{point.x});
+    if (!(point.x < 0) || std::isinf(exact)) return error_in_ulps(result, exact);
+    const Wide scale = std::max({std::abs(exact), std::lgamma(1 - Wide{point.x}), Wide{1}});
+    return static_cast<double>(std::ldexp(std::abs(result - exact), 52 - std::ilogb(scale)));
+  });
+}
+
+TEST(Math, F64PowAndHypotHoldOverTheWholeRange) {
+  Compiled<double> pow(Fn::Pow);
+  EXPECT_DOUBLE_EQ(pow(2, 0.5), std::numbers::sqrt2);
   EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Hypot)(3e300, -4e300), 5e300);
+  if (Limits<Wide>::digits <= Limits<double>::digits) GTEST_SKIP() << "long double is double";
+
+  // Results near the ends of the range magnify the logarithm's error most.
+  std::mt19937_64 random;
+  std::vector<Point<double>> points(kBatch);
+  for (Point<double>& point : points) {
+    point.x = std::uniform_real_distribution(0.6, 1.6)(random);
+    point.y = std::uniform_real_distribution(-745.0, 709.0)(random) / std::log(point.x);
+  }
+  const std::vector<double> results = pow(points);
+  double worst = 0;
+  for (size_t i = 0; i < kBatch; ++i)
+    worst = std::max(worst, error_in_ulps(results[i], std::pow(Wide{points[i].x}, points[i].y)));
+  fmt::print("f64 pow: {:.3g} ULP for large exponents\n", worst);
+  EXPECT_LE(worst, 1);
+}
+
+// No float64 is nearer to a multiple of pi / 2.
+TEST(Math, F64CosineSurvivesTheWorstCancellation) {
+  EXPECT_DOUBLE_EQ(Compiled<double>(Fn::Cos)(std::ldexp(6381956970095103.0, 797)),
+                   -4.687165924254628e-19);
 }
 
 // Activations and losses are bound by these counts, not by memory.
@@ -289,6 +325,13 @@ TYPED_TEST(EdgeCases, PowIsExactWhereTheResultIsASmallInteger) {
     }
     EXPECT_EQ(pow(static_cast<T>(base * base), 0.5), std::abs(base));
   }
+}
+
+TYPED_TEST(EdgeCases, RemaindersAreExactForAnyQuotient) {
+  using T = TypeParam;
+  expect_bounded<T>(Fn::Rem, "ULP", 0, [](Point<T> point, T result) {
+    return error_in_ulps(result, std::fmod(point.x, point.y));
+  });
 }
 
 // Nearly every bit of the argument cancels here, and sampling would never find these points.

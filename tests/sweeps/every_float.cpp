@@ -174,9 +174,7 @@ class Sweep {
       const bool has_its_sign = (std::bit_cast<int64_t>(got) ^ std::bit_cast<int64_t>(want)) >= 0;
       return ((is_near & has_its_sign) | ((got != got) & (want != want))) != 0;
     };
-    // The C library's bound is not ours to state, but it is measured.
-    if (fn_ == Fn::Lgamma && worst_.size() == 1) worst_.push_back({"ULP below 0", kInfinity});
-    judge(worst_[fn_ == Fn::Lgamma && x_[1] < 0 ? 1 : 0], is_within,
+    judge(worst_[0], is_within,
           [&](size_t i, double exact) { return error_in_ulps(got_[i], exact); });
   }
 

@@ -81,7 +81,7 @@ constexpr std::array kFunctions{
     FnInfo{Fn::Softplus, "softplus", 1, Floats, 26,
            SPOTWELD_OF(std::max(a, 0.0) + std::log1p(std::exp(-std::abs(a))))},
     FnInfo{Fn::Lgamma, "lgamma", 1, Floats, 200, SPOTWELD_OF(std::lgamma(a))},
-    FnInfo{Fn::Pow, "pow", 2, Floats, 90, SPOTWELD_OF(std::pow(a, b))},
+    FnInfo{Fn::Pow, "pow", 2, Numbers, 90, SPOTWELD_OF(std::pow(a, b))},
     FnInfo{Fn::Atan2, "atan2", 2, Floats, 44, SPOTWELD_OF(std::atan2(a, b))},
     FnInfo{Fn::Hypot, "hypot", 2, Floats, 40, SPOTWELD_OF(std::hypot(a, b))},
 };
@@ -109,6 +109,17 @@ bool admits(Domain domain, DType dtype) {
   return is_float(dtype) && !is_half(dtype);
 }
 
+/// Wraps. Only 1 and -1 have negative powers that are not 0.
+int64_t integer_power(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t product = 1;
+  auto square = static_cast<uint64_t>(base);
+  for (auto rest = static_cast<uint64_t>(exponent); rest != 0; rest /= 2, square *= square) {
+    if (rest % 2 == 1) product *= square;
+  }
+  return static_cast<int64_t>(product);
+}
+
 /// The result before it wraps to `width` bits.
 int64_t on_integers(Fn fn, int64_t a, int64_t b, int width) {
   const auto left = static_cast<uint64_t>(a);
@@ -123,6 +134,7 @@ int64_t on_integers(Fn fn, int64_t a, int64_t b, int width) {
     case Fn::Mul: return static_cast<int64_t>(left * right);
     case Fn::Div: return b == 0 ? 0 : b == -1 ? negated : a / b;
     case Fn::Rem: return b == 0 || b == -1 ? 0 : a % b;
+    case Fn::Pow: return integer_power(a, b);
     case Fn::Min:
     case Fn::FastMin: return std::min(a, b);
     case Fn::Max:

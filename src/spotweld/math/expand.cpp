@@ -2,12 +2,12 @@
 
 #include "spotweld/math/exponential.h"
 #include "spotweld/math/floats.h"
+#include "spotweld/math/gamma.h"
 #include "spotweld/math/gaussian.h"
 #include "spotweld/math/hyperbolic.h"
-#include "spotweld/math/library.h"
 #include "spotweld/math/logarithm.h"
+#include "spotweld/math/power.h"
 #include "spotweld/math/trigonometric.h"
-#include "spotweld/math/widened.h"
 #include "spotweld/support/error.h"
 
 namespace spotweld {
@@ -42,9 +42,9 @@ Expr expand_transcendental(Fn fn, std::span<const Expr> operands) {
     case Fn::Erfc: return expand_erfc(x);
     case Fn::NormalCdf: return expand_normal_cdf(x);
     case Fn::Softplus: return expand_softplus(x);
-    case Fn::Lgamma: return is_f32(x) ? expand_lgamma_f32(x) : by_library(fn, operands);
-    case Fn::Pow: return is_f32(x) ? expand_pow_f32(x, operands[1]) : by_library(fn, operands);
-    case Fn::Hypot: return is_f32(x) ? expand_hypot_f32(x, operands[1]) : by_library(fn, operands);
+    case Fn::Lgamma: return is_f32(x) ? expand_lgamma_f32(x) : expand_lgamma_f64(x);
+    case Fn::Pow: return expand_pow(x, operands[1]);
+    case Fn::Hypot: return expand_hypot(x, operands[1]);
     default: fail(ErrorKind::Internal, "{} is not a transcendental function", info(fn).name);
   }
 }

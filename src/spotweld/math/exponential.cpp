@@ -66,6 +66,20 @@ Expr narrowing_exp2(Expr x) {
   return cast(exp2_within(x, exp2_limits(kF32), kWideExp2), DType::F32);
 }
 
+Expr exp_of_extended(Extended x) {
+  // Just below the least float, results still round up to it.
+  const double low = (exp2_limits(kF64).low - 1) * ln2;
+  const Expr clamped = clamp(x.high, low, exp2_limits(kF64).high * ln2);
+  const Expr n = Nearest(clamped, log2e).value();
+  const Expr leading = fma(n, -kLn2.f64[0], clamped);
+  const Expr trailing = fma(n, -kLn2.f64[1], select(eq(clamped, x.high), x.low, 0));
+  const Extended r = ordered_sum(leading, trailing);
+  const Extended start = ordered_sum(n.constant_like(1), r.high);
+  const Expr rest =
+      fma(split_horner(r.high, kExpm1) * r.high, r.high, fma(r.low, start.high, start.low));
+  return scale_unless(x.high < low, start.high + rest, n);
+}
+
 Expr expand_expm1(Expr x) {
   const Format format = format_of(x);
   const Expr clamped = clamp(x, kSaturated, exp2_limits(format).high * ln2);

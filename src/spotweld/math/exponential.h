@@ -1,5 +1,6 @@
 #pragma once
 #include "spotweld/kernel/kernel.h"
+#include "spotweld/math/extended.h"
 
 namespace spotweld::math {
 
@@ -28,5 +29,8 @@ Expr scale_unless(Expr vanishes, Expr value, Expr n);
 
 /// 2^x as an f32, from an f64 x: to well within the rounding of the result.
 Expr narrowing_exp2(Expr x);
+
+/// exp(x) in f64, with little more error than its last rounding.
+Expr exp_of_extended(Extended x);
 
 }  // namespace spotweld::math

@@ -50,8 +50,11 @@ Expr erf_f32(Expr a) {
 
 Expr erf_f64(Expr a) {
   constexpr double kSaturated = 6;
-  return select(a < 1, fma(horner(a * a, kErf), a, a),
-                1 - upper_tail(fast_min(a, kSaturated), 1, 0));
+  const Expr far = clamp(a, 1, kSaturated);
+  const auto [n, r] = reduce_exp_argument(-far * far);
+  const Expr gaussian = Nearest(n, 1, kF64.bias).as_exponent() * fma(split_horner(r, kExp), r, 1);
+  return select(a < 1, fma(split_horner(a * a, kErf), a, a),
+                fma(-gaussian, split_horner(1 / far - 0.5, kErfTail), 1));
 }
 
 /// normal_cdf(-|x|), as short as an absolute error of one rounding allows: GELU spends its time

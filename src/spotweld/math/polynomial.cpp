@@ -18,6 +18,18 @@ Expr horner(Expr x, const Table& p, double factor) {
   return sum;
 }
 
+Expr split_horner(Expr x, const Table& p) {
+  const std::span<const double> coefficients = p.row_for(x);
+  const auto every_other = [&](size_t first) {
+    size_t power = coefficients.size() - 1 - (coefficients.size() - 1 - first) % 2;
+    Expr sum = x.constant_like(coefficients[power]);
+    for (; power > first; power -= 2) sum = fma(sum, x * x, coefficients[power - 2]);
+    return sum;
+  };
+  // The largest term comes last, and so is rounded only once.
+  return fma(fma(every_other(2), x, every_other(1)), x, coefficients[0]);
+}
+
 Expr piecewise(Expr x, Expr piece, std::span<const double> p) {
   constexpr size_t kPieces = 32;
   const auto coefficient = [&](size_t power) {

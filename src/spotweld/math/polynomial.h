@@ -18,6 +18,9 @@ struct Table {
 /// P(x), times a power of two.
 Expr horner(Expr x, const Table& p, double factor = 1);
 
+/// P(x) as its even and its odd terms, which halves the wait for a long polynomial.
+Expr split_horner(Expr x, const Table& p);
+
 /// P(x), where P is the one of 32 that `piece` picks. Each power has 32 coefficients in `p`.
 Expr piecewise(Expr x, Expr piece, std::span<const double> p);
 

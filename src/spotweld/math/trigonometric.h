@@ -11,4 +11,7 @@ Expr expand_acos(Expr x);
 Expr expand_atan(Expr x);
 Expr expand_atan2(Expr y, Expr x);
 
+/// The rare path of sin, cos and tan.
+Expr of_huge_angle(Fn fn, Expr x);
+
 }  // namespace spotweld::math

@@ -16,7 +16,9 @@ Value awkward_values(Graph& g, DType dtype) {
       0, 1, -1, 7, -7, 63, 64, 100, Scalar::lowest(dtype), Scalar::highest(dtype)};
   if (is_float(dtype))
     values.insert(values.end(), {-0.0, 0.1, 2.5, -3.5, 65519.0, 3e9, 1e-7, std::nan("")});
-  if (dtype == DType::I64) values.emplace_back((int64_t{1} << 60) + 1);
+  constexpr int64_t kLarge = int64_t{1} << 51;  // Where division leaves float64.
+  if (dtype == DType::I64)
+    values.insert(values.end(), {(int64_t{1} << 60) + 1, kLarge - 1, kLarge, -kLarge, -kLarge - 1});
   const Value position = g.iota(std::ssize(values));
   Value column = g.constant(values[0].to(dtype));
   for (size_t i = 1; i < values.size(); ++i) column = select(eq(position, i), values[i], column);
@@ -45,6 +47,7 @@ TEST(Functions, MatchTheirDefinitionsBitForBit) {
                : arity == 2 ? call(fn, column, row)
                             : call(fn, column, row, row));
     }
+    if (is_integer(dtype)) g.output(pow(column, row));
     EXPECT_TRUE(matches_interpreter(g, 0)) << name_of(dtype);
   }
 }

@@ -37,7 +37,7 @@ struct Claim {
   Wide (*exact)(Wide x, Wide y);
 };
 
-/// Stated in other terms, or the C library's own.
+/// Stated in other terms.
 constexpr double kNoClaim = 0;
 
 #define EXACT(expression) [](Wide x, [[maybe_unused]] Wide y) { return expression; }
@@ -67,8 +67,8 @@ constexpr std::array kClaims{
     Claim{Fn::NormalCdf, kNoClaim, 5, EXACT(std::erfc(-x / std::numbers::sqrt2_v<Wide>) / 2)},
     Claim{Fn::Softplus, 3, 2.5, EXACT(std::max(x, Wide{0}) + std::log1p(std::exp(-std::abs(x))))},
     Claim{Fn::Lgamma, 1, kNoClaim, EXACT(std::lgamma(x))},
-    Claim{Fn::Pow, 1, kNoClaim, EXACT(std::pow(x, y))},
-    Claim{Fn::Hypot, 1, kNoClaim, EXACT(std::hypot(x, y))},
+    Claim{Fn::Pow, 1, 1, EXACT(std::pow(x, y))},
+    Claim{Fn::Hypot, 1, 1.5, EXACT(std::hypot(x, y))},
 };
 #undef EXACT
 

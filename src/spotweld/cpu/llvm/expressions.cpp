@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "spotweld/cpu/llvm/functions.h"
+#include "spotweld/cpu/llvm/rare_paths.h"
 #include "spotweld/cpu/memory_hints.h"
 #include "spotweld/kernel/analysis.h"
 
@@ -197,7 +198,7 @@ void Expressions::compute(ExprId id) {
     }
     if (node.kind == ExprKind::Apply) return emit_function(b_, node.fn, from, node.dtype, operands);
     if (as_vector && step_.mask != nullptr) operands[0] = b_.bit_and(operands[0], step_.mask);
-    return emit_library_call(b_, node.fn, node.dtype, operands);
+    return emit_rare_path(b_, node.fn, node.dtype, operands);
   };
   std::vector<Reg> copies(static_cast<size_t>(as_vector ? step_.copies : 1));
   for (size_t copy = 0; copy < copies.size(); ++copy) copies[copy] = emit(static_cast<int>(copy));

@@ -1,7 +1,6 @@
 #include "spotweld/cpu/llvm/functions.h"
 
 #include <array>
-#include <numbers>
 #include <numeric>
 
 #include "spotweld/cpu/llvm/random.h"
@@ -149,19 +148,6 @@ Reg on_integers(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands) {
   }
 }
 
-Reg call_on_scalars(Builder& b, Fn fn, DType dtype, const std::vector<Reg>& operands) {
-  if (fn == Fn::Div) return LLVMBuildSDiv(b, operands[0], operands[1], "");
-  if (fn == Fn::NormalCdf) {
-    const auto times = [&](Reg x, double factor) {
-      return LLVMBuildFMul(b, x, b.constant(Scalar(factor).to(dtype)), "");
-    };
-    return times(
-        call_on_scalars(b, Fn::Erfc, dtype, {times(operands[0], -1 / std::numbers::sqrt2)}), 0.5);
-  }
-  const std::string name(fn == Fn::Rem ? "fmod" : info(fn).name);
-  return b.call(dtype == DType::F32 ? name + "f" : name, operands);
-}
-
 }  // namespace
 
 Reg emit_function(Builder& b, Fn fn, DType from, DType to, std::span<const Reg> operands) {
@@ -170,39 +156,6 @@ Reg emit_function(Builder& b, Fn fn, DType from, DType to, std::span<const Reg> 
     return from_memory(b, to, b.bitcast(to_memory(b, from, operands[0]), b.memory_type(to)));
   if (fn == Fn::Select) return b.select(operands[0], operands[1], operands[2]);
   return is_float(from) ? on_floats(b, fn, from, operands) : on_integers(b, fn, from, operands);
-}
-
-Reg emit_library_call(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands) {
-  Reg where = operands[0];
-  Reg result = operands[1];
-  std::vector<Reg> arguments(operands.begin() + 2, operands.end());
-  b.branch(b.any(where), {&result}, [&] {
-    if (Builder::lanes_of(result) == 0) {
-      result = call_on_scalars(b, fn, dtype, arguments);
-      return;
-    }
-    // A loop over lanes in memory keeps this rare path small.
-    Type element = b.register_type(dtype);
-    const auto spill = [&](Reg vector) {
-      Reg slot = b.stack_slot(LLVMTypeOf(vector));
-      b.store(vector, slot);
-      return slot;
-    };
-    for (Reg& argument : arguments) argument = spill(argument);
-    Reg results = spill(result);
-    Reg wanted = b.resize(b.bits_of(where), b.integer(64), false);
-    b.loop(b.i64(0), b.i64(Builder::lanes_of(result)), 1, {}, [&](Reg lane) {
-      b.branch(b.resize(LLVMBuildLShr(b, wanted, lane, ""), b.integer(1)), {}, [&] {
-        std::vector<Reg> scalars;
-        scalars.reserve(arguments.size());
-        for (Reg slot : arguments)
-          scalars.push_back(b.load(element, b.offset(element, slot, lane)));
-        b.store(call_on_scalars(b, fn, dtype, scalars), b.offset(element, results, lane));
-      });
-    });
-    result = b.load(LLVMTypeOf(result), results);
-  });
-  return result;
 }
 
 Reg emit_pick(Builder& b, Reg position, std::span<Reg> table) {

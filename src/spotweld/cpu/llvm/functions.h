@@ -10,9 +10,6 @@ namespace spotweld::cpu {
 /// Any function that math/expand_kernel.h leaves in place. `from` is the dtype of the last operand.
 Reg emit_function(Builder& b, Fn fn, DType from, DType to, std::span<const Reg> operands);
 
-/// See ExprKind::Library.
-Reg emit_library_call(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands);
-
 /// Combines a vector's lanes into one scalar, as a balanced tree.
 Reg fold_lanes(Builder& b, Fn combine, DType dtype, Reg vector);
 

@@ -71,6 +71,7 @@ std::string on_integers(Fn fn, DType dtype, std::span<const std::string> operand
       return fmt::format("({0})(({1}){2} {3} ({1}){4})", type, wraps, x, infix(fn), operands[1]);
     case Fn::Div: return call("quotient", operands);
     case Fn::Rem: return call("left_over", operands);
+    case Fn::Pow: return call("whole_power", operands);
     case Fn::Not: return dtype == DType::Bool ? "!" + x : fmt::format("({})~{}", type, x);
     case Fn::Shl:
     case Fn::Shr: return call(info(fn).name, operands);

@@ -82,6 +82,16 @@ template <typename T>
 INLINE T left_over(T a, T b) { return b == 0 || (i64)b == -1 ? 0 : a % b; }
 
 template <typename T>
+INLINE T whole_power(T base, T exponent) {
+  if ((i64)exponent < 0) return base != 1 && (i64)base != -1 ? 0 : exponent & 1 ? base : 1;
+  u64 product = 1;
+  for (u64 square = base; exponent != 0; exponent >>= 1, square *= square) {
+    if (exponent & 1) product *= square;
+  }
+  return (T)product;
+}
+
+template <typename T>
 INLINE T shl(T x, T count) { return (u64)count < 8 * sizeof(T) ? (T)((u64)x << count) : 0; }
 
 template <typename T>
@@ -307,13 +317,14 @@ struct Tally {
 
 struct Part {
   std::string_view text;
-  std::array<std::string_view, 7> names;  ///< A body that has one of them needs the part.
+  std::array<std::string_view, 8> names;  ///< A body that has one of them needs the part.
 };
 
 constexpr std::array kParts{
     Part{kHalves, {"f16("}},
     Part{kArithmetic,
-         {"truncate<", "quotient(", "left_over(", "shl(", "shr(", "scale(", "normal_cdf("}},
+         {"truncate<", "quotient(", "left_over(", "whole_power(", "shl(", "shr(", "scale(",
+          "normal_cdf("}},
     Part{kDivision, {"divide("}},
     Part{kPacks, {"Pack<"}},
     Part{kSharing, {"shared_at<", "fold<"}},
