@@ -44,6 +44,12 @@ class Conventions:
         wide_numbers: bool = False,
         contiguous_rearrangements: bool = False,
         contiguous_group_norm: bool = False,
+        non_finite_points_are_outside: bool = False,
+        full_dropout_gives_zeros: bool = False,
+        number_bounds_pass_ties: bool = False,
+        tensor_bounds_pass_ties: bool = False,
+        fmax_favours_first: bool = False,
+        ignores_lone_nan_bound: bool = False,
     ) -> None: ...
 
 class Residence:
@@ -111,7 +117,7 @@ class LayoutPlan:
     restorations: list[Restoration]
 
 def is_channels_last_worthwhile(
-    input: Sequence[int], weight: Sequence[int], output: Sequence[int], /
+    dtype: DType, input: Sequence[int], weight: Sequence[int], output: Sequence[int], /
 ) -> bool: ...
 def plan_channels_last(nodes: Sequence[LayoutFacts], /) -> LayoutPlan: ...
 

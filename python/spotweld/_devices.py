@@ -5,15 +5,12 @@ modules look them up on each use.
 """
 
 import atexit
-import functools
 import os
 import sys
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import _disable_current_modes
 
-from spotweld import _core
+from spotweld import _conventions, _core
 
 CPU = -1
 GPU_TYPE = "cuda"
@@ -80,20 +77,5 @@ def objection_to(device: torch.device, fuses_gpus: bool) -> str | None:
 
 def residence_on(device: torch.device, is_current: bool = False) -> _core.Residence:
     number = number_of(device)
-    conventions = _cuda_conventions(device) if device.type == "cuda" else _core.Conventions()
+    conventions = _conventions.conventions_on(device)
     return _core.Residence(CPU if number is None else number, is_current, conventions)
-
-
-@functools.cache
-def _cuda_conventions(device: torch.device) -> _core.Conventions:
-    # What group norm does depends on PyTorch's version. Even a fake tensor starts a context on its
-    # device, so this one is on the device that the program uses.
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), FakeTensorMode():
-        x = torch.empty(2, 4, 3, 3, device=device, memory_format=torch.channels_last)
-        contiguous_group_norm = torch.group_norm(x, 2).is_contiguous()
-    return _core.Conventions(
-        wide_statistics=True,
-        wide_numbers=True,
-        contiguous_rearrangements=True,
-        contiguous_group_norm=contiguous_group_norm,
-    )

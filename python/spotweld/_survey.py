@@ -33,7 +33,7 @@ _METADATA_OPS = frozenset(
     " shallow_copy_data_ detach_ requires_grad_".split()
 )
 # Autograd does not know that their results are views, as it would of a region's.
-_HIDDEN_VIEWS = frozenset("unsafe_chunk unsafe_split unsafe_split_with_sizes".split())
+_HIDDEN_VIEWS = frozenset("_unsafe_view unsafe_chunk unsafe_split unsafe_split_with_sizes".split())
 _QUESTIONS = frozenset("item size sym_size numel stride sym_stride storage_offset getattr".split())
 
 

@@ -119,9 +119,12 @@ void bind_programs(nb::module_& module) {
 
   nb::class_<Ref>(module, "Ref").def_ro("id", &Ref::id);
   nb::class_<Conventions>(module, "Conventions")
-      .def(nb::init<bool, bool, bool, bool>(), "wide_statistics"_a = false,
-           "wide_numbers"_a = false, "contiguous_rearrangements"_a = false,
-           "contiguous_group_norm"_a = false);
+      .def(nb::init<bool, bool, bool, bool, bool, bool, bool, bool, bool, bool>(),
+           "wide_statistics"_a = false, "wide_numbers"_a = false,
+           "contiguous_rearrangements"_a = false, "contiguous_group_norm"_a = false,
+           "non_finite_points_are_outside"_a = false, "full_dropout_gives_zeros"_a = false,
+           "number_bounds_pass_ties"_a = false, "tensor_bounds_pass_ties"_a = false,
+           "fmax_favours_first"_a = false, "ignores_lone_nan_bound"_a = false);
   nb::class_<Residence>(module, "Residence")
       .def(nb::init<DeviceId, bool, Conventions>())
       .def_ro("device", &Residence::device);

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import spotweld
 from harness.agreement import counting
 from harness.gradients import assert_gradients_match, compiled, leaf
+from harness.scripting import jit
 
 
 def chain(x):
@@ -179,6 +180,22 @@ def test_unsafe_pieces_are_not_views_to_autograd():
     assert [y._base for y in program(x)] == [None, None]
     with torch.no_grad():
         assert not any(y.requires_grad for y in program(x))
+
+
+@pytest.mark.parametrize("wrap", [compiled, lambda f: jit(f, single_ops=True)])
+def test_unsafe_pieces_can_be_overwritten_in_training(wrap):
+    def f(x):
+        y = (x * 2).sin()
+        flat = torch.ops.aten._unsafe_view(x.cos() + 1, [2, 2])
+        return y.unsafe_chunk(2)[0], (x + 1).unsafe_split(2)[1], flat
+
+    def run(program):
+        pieces = program(x)
+        assert [y._base for y in pieces] == [None] * 3
+        return grad(sum(y.sigmoid_().sum() for y in pieces), x)
+
+    x = leaf(4)
+    assert_close(run(wrap(f)), run(f))
 
 
 def test_hooks_inside_a_program():

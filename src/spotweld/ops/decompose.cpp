@@ -57,6 +57,11 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
   Decomposed decomposed;
   Frame frame{decomposed.graph, options, program.default_dtype, program.argument_count,
               program.residence.conventions};
+  for (int i = 0; i < program.argument_count; ++i) {
+    const auto* tensor = std::get_if<TensorSpec>(&arguments[i]);
+    if (tensor != nullptr && tensor->device == kCpu && program.residence.device != kCpu)
+      frame.on_cpu.insert(i);
+  }
   frame.values.reserve(arguments.size() + 2 * program.calls.size());
   ops::Edges edges(frame, arguments, program.private_values);
   for (const Call& call : program.calls) {

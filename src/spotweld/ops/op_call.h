@@ -20,6 +20,7 @@ struct Frame {
   int seed_count = 0;
   std::vector<std::variant<Tensor, Scalar>> values = {};  ///< By Ref.
   std::set<int> written = {};                             ///< Mutated arguments.
+  std::set<int> on_cpu = {};  ///< The 0-d arguments of a GPU's program that are on the CPU.
 };
 
 /// One call as its decomposition sees it. Operands are found by their position in the schema.
@@ -34,6 +35,7 @@ class OpCall {
   Graph& graph() const { return frame_.graph; }
   DType default_dtype() const { return frame_.default_dtype; }
   const Conventions& conventions() const { return frame_.conventions; }
+  bool is_on_cpu(int argument) const { return frame_.on_cpu.contains(argument); }
   /// Without the overload.
   std::string name() const { return call_.op.substr(0, call_.op.find('.')); }
 

@@ -32,17 +32,32 @@ struct Call {
   std::string location = {};      ///< "model.py:41", for errors.
 };
 
-/// Where eager's kernels for one device differ from another's. The defaults are the CPU's.
+/// Where eager differs between devices, or between versions of PyTorch. The defaults are those of
+/// PyTorch 2.16 on the CPU.
 struct Conventions {
   /// Layer and batch norm return float32 statistics for 16-bit inputs, even in evaluation mode.
   bool wide_statistics = false;
-  /// Numbers, and dropout's factor, are not rounded to a 16-bit input's dtype. Dividing by a number
-  /// multiplies by its reciprocal.
+  /// Numbers, 0-d tensors on the CPU and dropout's factor are not rounded to a 16-bit input's
+  /// dtype, and all other tensors are. Dividing by such a number multiplies by its reciprocal.
   bool wide_numbers = false;
   /// Edge padding and shuffles give contiguous results for channels-last inputs.
   bool contiguous_rearrangements = false;
   /// So does group norm.
   bool contiguous_group_norm = false;
+  /// Bilinear sampling with zero padding gives 0, and not NaN, at a point that is not finite.
+  bool non_finite_points_are_outside = false;
+  /// native_dropout with a probability of 1 gives zeros, even for infinities and NaN.
+  bool full_dropout_gives_zeros = false;
+
+  /// An input that equals a clamp's bound gets the whole gradient, and not none of it.
+  bool number_bounds_pass_ties = false;
+  /// It does, and not half of it, if the bound is a tensor. A NaN then passes no gradient.
+  bool tensor_bounds_pass_ties = false;
+  /// At a tie of fmax or fmin the first operand gets the whole gradient, and not half of it.
+  bool fmax_favours_first = false;
+  /// clamp with one bound, which is the number NaN, changes nothing.
+  bool ignores_lone_nan_bound = false;
+
   /// A bad index reads zero and adds nothing, since its error comes too late to stop the call.
   bool masks_bad_indices = false;
 };

@@ -7,6 +7,16 @@
 namespace spotweld::ops {
 namespace {
 
+/// A mask that is about to overwrite the first operand. Both operands get gradients of zeros.
+Value overwriting_mask(const OpCall& op, Value mask) {
+  const Tensor self = op.tensor(0);
+  if (op.graph().keeps_markers() && is_float(self.dtype()) && op.is_tensor(1) &&
+      is_float(op.tensor(1).dtype()) && !op.name().starts_with("logical")) {
+    mask = stepwise(cast(mask, compute_dtype(self.dtype())), {op.tensor(1).operand()});
+  }
+  return replacing(self, mask);
+}
+
 Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
   Tensor self = op.tensor(0);
   const Tensor result = decompose(op).tensors.front();
@@ -14,7 +24,7 @@ Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
     reject("the result is {}, which cannot be stored in {}", to_string(result), to_string(self));
   }
   const Value value = result.storage().read(result.layout());
-  op.write(self, result.dtype() == DType::Bool ? replacing(self, value) : value);
+  op.write(self, result.dtype() == DType::Bool ? overwriting_mask(op, value) : value);
   // Eager reads a fill's value before it writes.
   const size_t streamed = op.name() == "masked_fill_" ? 2 : op.operand_count();
   for (size_t i = 1; i < streamed; ++i) {

@@ -219,7 +219,7 @@ def test_running_out_of_memory_for_scratch_raises_pytorchs_error_and_launches_no
 
 def cudas_conventions():
     """Emulated tensors are the CPU's, so kernels otherwise follow the CPU's."""
-    residence = _core.Residence(0, False, _core.Conventions(True, True, True, True))
+    residence = _core.Residence(0, False, _core.Conventions(*[True] * 6))
     return mock.patch.object(_devices, "residence_on", return_value=residence)
 
 
@@ -265,6 +265,35 @@ def test_cudas_conventions_change_dtypes_and_layouts_but_no_value(gpus):
     torch.testing.assert_close(got, want, check_dtype=False, rtol=4e-3, atol=4e-3)
     kept = dropped != 0
     assert kept.any() and torch.equal(dropped[kept], (x.float() * (1 / 0.7)).half()[kept])
+
+
+def test_cudas_conventions_round_a_lone_value_by_its_device(gpus):
+    def program(h, s, t):
+        return [s * h, h * s, h + t, s / (h + 4)]
+
+    h, s, t = torch.tensor([0.25, 0]).half(), torch.tensor(65536.0), torch.tensor(2049.0)
+    on_cpu = [gpus.place(x.clone(), emulated.CPU) for x in (s, t)]
+    with cudas_conventions(), counting() as counts:
+        fused = jit(program, strict=True, single_ops=True)
+        wide, rounded = fused(h, *on_cpu), fused(h, s, t)
+    assert counts["launched"] and not counts["fallbacks"]
+    for got, dtype in (wide, torch.float32), (rounded, torch.float16):
+        want = program(h.float(), s.to(dtype).float(), t.to(dtype).float())
+        torch.testing.assert_close(got, [y.half() for y in want], rtol=0, atol=0, equal_nan=True)
+
+
+def test_cudas_conventions_give_zeros_for_what_is_not_finite(gpus):
+    def program(image, grid):
+        return F.grid_sample(image, grid, align_corners=False), torch.native_dropout(
+            grid, 1.0, True
+        )
+
+    grid = torch.tensor([[[[0, 0], [torch.nan, 0], [0, torch.inf], [-torch.inf, 0]]]])
+    with cudas_conventions(), counting() as counts:
+        sampled, dropped = jit(program, strict=True, single_ops=True)(torch.ones(1, 1, 3, 3), grid)
+    assert counts["launched"] and not counts["fallbacks"]
+    assert sampled.flatten().tolist() == [1, 0, 0, 0]
+    assert not any(x.any() for x in dropped)
 
 
 def test_two_failed_checks_are_both_reported(gpus):

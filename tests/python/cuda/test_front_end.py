@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 import spotweld
 from harness import samples
-from spotweld import _devices, _probe
+from spotweld import _conventions, _devices, _probe
 from spotweld._backend import compile_graph
 from spotweld._examples import tensors_in
 from spotweld._fragment import Fragment
@@ -66,7 +66,7 @@ def test_cuda_tensors_are_left_with_a_reason_unless_the_option_is_on():
 
 
 def test_no_context_is_started_on_a_device_that_the_program_does_not_use(started_contexts):
-    _devices._cuda_conventions.cache_clear()
+    _conventions.of_cuda.cache_clear()
     assert regions_of(lambda x: x + 1, fake(4, device="cuda:1")) == ([(1, ["add"])], {})
     assert started_contexts() == {torch.device("cuda:1")}
 

@@ -1,4 +1,4 @@
-"""Spotweld follows PyTorch 2.16, so an older eager is not always a reference."""
+"""An older PyTorch lacks some ops and derivatives, so it is not always a reference."""
 
 import pytest
 import torch

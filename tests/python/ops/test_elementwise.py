@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from harness.agreement import assert_matches_eager
-from harness.older_torch import IS_OLDER
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 INTEGERS = [torch.uint8, torch.int8, torch.int32, torch.int64]
@@ -139,7 +138,8 @@ def test_ops_of_three_operands(dtype):
             torch.where(x > 0, 1.0, y),
             x.masked_fill(y > 0, -math.inf),
             x.clamp(-1, 1),
-            x.clamp_max(math.nan) if IS_OLDER else x.clamp(max=math.nan),
+            x.clamp(max=math.nan),
+            x.clamp_max(math.nan),
             x.clamp(y, z),
             y.lerp(z, 0.8),
             z.lerp(y, y),

@@ -24,7 +24,7 @@ def named(module, names, **settings):
     return {x + suffix: functools.partial(getattr(module, x), **settings) for x in names.split()}
 
 
-def gradients(program, ops, operands, order):
+def gradients(program, ops, operands, order, scale):
     """Each op has operands of its own, and each order weighs its elements unevenly."""
     leaves = [[x.clone().requires_grad_() for x in operands] for _ in ops]
     found = {}
@@ -32,7 +32,7 @@ def gradients(program, ops, operands, order):
         ends = [result]
         for remaining in reversed(range(order)):
             ends = [y for y in ends if y is not None and y.requires_grad]
-            weights = [torch.linspace(1, 2, y.numel()).view(y.shape).to(y.dtype) for y in ends]
+            weights = [torch.linspace(1, 2, y.numel()).view(y.shape).to(y) * scale for y in ends]
             ends = ends and torch.autograd.grad(
                 ends, inputs, weights, allow_unused=True, create_graph=remaining > 0
             )
@@ -40,20 +40,20 @@ def gradients(program, ops, operands, order):
     return found
 
 
-def assert_eagers_gradients(ops, *operands, order=1):
+def assert_eagers_gradients(ops, *operands, order=1, scale=1):
     def program(leaves):
         return [op(*inputs) for op, inputs in zip(ops.values(), leaves, strict=True)]
 
     explainer = Explainer()
     with spotweld.config(single_ops=True), counting() as counts:
         compiled = torch.compile(program, backend=explainer, fullgraph=True, dynamic=False)
-        got = gradients(compiled, ops, operands, order)
+        got = gradients(compiled, ops, operands, order, scale)
     torch.compiler.reset()
     assert not explainer.explanation.fallbacks and not counts["fallbacks"]
     assert counts["launched"] > len(explainer.explanation.kernels)
 
     wrong = []
-    for name, wanted in gradients(program, ops, operands, order).items():
+    for name, wanted in gradients(program, ops, operands, order, scale).items():
         if order == 1:
             assert [x is None for x in got[name]] == [x is None for x in wanted], name
         for ours, theirs in zip(got[name], wanted, strict=order == 1):
@@ -95,6 +95,15 @@ def test_activations(dtype):
     assert_eagers_gradients(ops, torch.tensor(SPECIAL[:-1], dtype=dtype))
 
 
+def test_a_scaled_loss_overflows_only_where_eagers_does():
+    ops = SMOOTH_ACTIVATIONS | named(F, "elu hardswish hardsigmoid")
+    assert_eagers_gradients(ops, torch.tensor([1e35, -1e35, 1e18, -1e18]), scale=65536)
+    for op, factor in (torch.addcmul, 1e35), (torch.addcdiv, 1e-35):
+        operands = torch.tensor([[1], [1e-35], [factor]])
+        assert_eagers_gradients({"op": functools.partial(op, value=1e-5)}, *operands, scale=65536)
+    assert_eagers_gradients({"norm": torch.norm}, torch.tensor([3e-18, 4e-18]), scale=1e30)
+
+
 def test_second_derivatives_survive_large_inputs():
     ops = SMOOTH_ACTIVATIONS | named(F, "elu selu hardswish") | named(torch, "sinc atan erf asinh")
     assert_eagers_gradients(ops, torch.tensor(LARGE, dtype=torch.float64), order=2)
@@ -104,6 +113,7 @@ def test_second_derivatives_on_a_kink_and_in_a_tail():
     ops = {
         **named(F, "smooth_l1_loss huber_loss", reduction="none"),
         "elu": lambda x, y: F.elu(x - y),
+        "prelu": lambda x, slopes: F.prelu(x[None], slopes),
         "logaddexp": lambda x, y: torch.logaddexp(x * 20, y) * 1e8,
     }
     assert_eagers_gradients(ops, *pairs([0, 1], torch.float32), order=2)
@@ -135,13 +145,10 @@ def test_functions_of_two_operands(dtype):
         "prelu": lambda x, slopes: F.prelu(x[None], slopes),
         "glu": lambda a, b: F.glu(torch.stack([a, b]), 0),
     }
-    ops = unless_older(ops, "fmax", "fmin")
     assert_eagers_gradients(ops, *pairs([0, 1, -1, 2.5, 100, -100, INF, -INF, NAN], dtype))
 
 
 def test_clamps():
-    if torch.ones((), requires_grad=True).clamp(min=1).grad_fn(torch.ones(())):
-        pytest.skip("this PyTorch passes the gradient at a clamp's bound; later ones do not")
     ops = {
         "numbers": lambda x, low, high: x.clamp(0, 1),
         "equal numbers": lambda x, low, high: x.clamp(1, 1),
@@ -260,3 +267,11 @@ def test_what_is_overwritten_or_sampled_from_gets_zeros():
         "normal": lambda x: torch.normal(x, x),
     }
     assert_eagers_gradients(ops, torch.tensor([0.0, 0.5]))
+
+
+def test_both_sides_of_a_comparison_in_place_get_zeros():
+    names = ["eq_", "ne_", "lt_", "le_", "gt_", "ge_"]
+    ops = {name: lambda x, y, name=name: getattr(x * 1, name)(y) for name in names}
+    ops["of a constant"] = lambda x, y: torch.ones_like(x).ge_(y) * x
+    ops["of a part"] = lambda x, y: (x * 1)[1:].lt_(y[0]) * 2
+    assert_eagers_gradients(ops, *pairs([0, 1], torch.float32))

@@ -19,7 +19,6 @@ import torch
 
 from harness import emulated
 from harness.agreement import assert_same_memory
-from harness.older_torch import IS_OLDER
 from spotweld._examples import tensors_in
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct
@@ -101,8 +100,6 @@ def strictly(op, args, kwargs):
             raise Declined("a partial product is out of range in some order")
     if op is aten.erf.default and ((op(x) == 0) & (x != 0)).any():
         raise Declined("eager gives 0 for a tiny bfloat16, unlike its own float32")
-    if IS_OLDER and "clamp" in str(op) and x.requires_grad:
-        raise Declined("an older PyTorch passes the gradient at a clamp's bound")
     if op is aten.copysign.Tensor and args[1].isnan().any():
         raise Declined("a NaN has either sign")
     return op(*args, **kwargs)

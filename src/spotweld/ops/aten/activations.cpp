@@ -60,15 +60,24 @@ Value tanh_gelu(Value input) {
   constexpr double kCubic = kLinear * 0.044715;
   const auto rule = [=](Value grad, Value x, Value /*y*/) {
     const Value gate = sigmoid(x * fma(x * x, kCubic, kLinear));
-    return grad * gate * fma(x * (1 - gate), fma(x * x, 3 * kCubic, kLinear), 1);
+    return grad * fma(gate * (1 - gate) * x, fma(x * x, 3 * kCubic, kLinear), gate);
   };
   return with_derivative(input / (1 + exp(input * fma(input * input, -kCubic, -kLinear))), input,
                          rule);
 }
 
+/// The slope comes first: the chain rule would multiply the cotangent by x, which can overflow.
+Value exact_gelu(Value input) {
+  constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  return with_derivative(input * call(Fn::NormalCdf, input), input,
+                         [=](Value grad, Value x, Value /*y*/) {
+                           return grad * fma(x * kPeak, exp(x * x * -0.5), call(Fn::NormalCdf, x));
+                         });
+}
+
 Value gelu(const OpCall& op, Value x) {
   const std::string& form = op.text(1);
-  if (form == "none") return x * call(Fn::NormalCdf, x);
+  if (form == "none") return exact_gelu(x);
   if (form != "tanh") reject("approximate must be 'none' or 'tanh', but got '{}'", form);
   return tanh_gelu(x);
 }
@@ -146,7 +155,11 @@ Tensor prelu(const OpCall& op) {
   require_same_dtype(op.tensor(0), op.tensor(1));
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Floats);
   const auto rule = [](Value grad, Value input, Value slope, Value /*y*/) {
-    return std::array{select(input > 0, grad, grad * slope), select(input > 0, 0, grad * input)};
+    // As in eager, 0 is on the negative side, but has no mixed second derivative.
+    const auto times = [&](Value factor) {
+      return grad * select(eq(input, 0), detach(factor), factor);
+    };
+    return std::array{select(input > 0, grad, times(slope)), select(input > 0, 0, times(input))};
   };
   return x.result(with_derivatives(select(x[0] > 0, x[0], x[0] * x[1]), x[0], x[1], rule));
 }

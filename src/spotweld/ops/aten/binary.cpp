@@ -19,10 +19,15 @@ bool has_wide_numbers(const OpCall& op, const Elementwise& x) {
   return op.conventions().wide_numbers && is_float(x.dtype());
 }
 
-/// An operand of a sum or a product.
+/// Whether CUDA's kernel takes the operand by value, at the precision that it computes in.
+bool is_wide_number(const OpCall& op, const Elementwise& x, const Tensor& operand) {
+  const std::optional<int> argument = operand.root_argument();
+  return has_wide_numbers(op, x) && (operand.number() || (argument && op.is_on_cpu(*argument)));
+}
+
+/// An operand of a sum, a product or a quotient.
 Value term(const OpCall& op, const Elementwise& x, const Tensor& operand) {
-  const bool is_wide = operand.number() && has_wide_numbers(op, x);
-  return operand.operand(is_wide ? compute_dtype(x.dtype()) : x.dtype());
+  return operand.operand(is_wide_number(op, x, operand) ? compute_dtype(x.dtype()) : x.dtype());
 }
 
 /// a + alpha * b, or a - alpha * b.
@@ -47,22 +52,28 @@ Tensor add_scaled(const OpCall& op, Fn fn, const Tensor& a, const Tensor& b) {
   return x.result(is_float(x.dtype()) ? fma(right, factor, left) : left + right * factor);
 }
 
-/// Eager multiplies and divides 16-bit floats by a lone value without first rounding it.
-Value unrounded_factor(const Elementwise& x, const Tensor& factor) {
-  return is_half(x.dtype()) && factor.count() == 1 ? factor.value(DType::F32) : x[1];
+/// Whether eager multiplies and divides by the second operand without first rounding it to 16 bits.
+/// On the CPU it does so for any lone value.
+bool is_unrounded(const OpCall& op, const Elementwise& x) {
+  return has_wide_numbers(op, x) ? is_wide_number(op, x, op.tensor(1)) : op.tensor(1).count() == 1;
+}
+
+Value second_factor(const OpCall& op, const Elementwise& x) {
+  return is_half(x.dtype()) && is_unrounded(op, x) ? op.tensor(1).value(DType::F32) : x[1];
 }
 
 Tensor multiply(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::All);
-  return x.result(term(op, x, op.tensor(0)) * unrounded_factor(x, op.tensor(1)));
+  return x.result(term(op, x, op.tensor(0)) * second_factor(op, x));
 }
 
 Tensor true_divide(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::AsFloat);
-  const Value divisor = unrounded_factor(x, op.tensor(1));
+  const Value divisor = second_factor(op, x);
+  const Value dividend = op.has(2) ? x[0] : term(op, x, op.tensor(0));
   // CUDA's kernel multiplies by a number's reciprocal, which may differ in the last bit.
-  const bool is_inverted = op.tensor(1).number() && has_wide_numbers(op, x);
-  return x.result(is_inverted ? x[0] * (1 / divisor) : x[0] / divisor);
+  const bool is_inverted = is_wide_number(op, x, op.tensor(1));
+  return x.result(is_inverted ? dividend * (1 / divisor) : dividend / divisor);
 }
 
 /// The second operand, which must not be an integer zero.
@@ -92,7 +103,7 @@ Value truncated_quotient(Value a, Value b) { return is_float(a.dtype()) ? trunc(
 
 Tensor divide_to_whole(const OpCall& op, Value (*quotient)(Value, Value)) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
-  const Value b = is_float(x.dtype()) ? unrounded_factor(x, op.tensor(1)) : checked_divisor(op, x);
+  const Value b = is_float(x.dtype()) ? second_factor(op, x) : checked_divisor(op, x);
   return x.result(stepwise(quotient(x[0], b), {x[0], b}));
 }
 
@@ -101,8 +112,8 @@ Tensor divide(const OpCall& op) {
   const std::string& mode = op.text(2);
   if (mode == "floor") return divide_to_whole(op, floor_quotient);
   if (mode != "trunc") reject("rounding_mode must be None, 'trunc' or 'floor', not '{}'", mode);
-  if (is_half(common_dtype({op.tensor(0), op.tensor(1)}, op.default_dtype())) &&
-      op.tensor(1).count() != 1) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
+  if (is_half(x.dtype()) && !is_unrounded(op, x)) {
     // Here eager rounds the quotient to 16 bits before it truncates.
     const Tensor quotient = true_divide(op);
     return op.result(trunc(quotient.operand()), quotient.dtype(), quotient.layout().strides);
@@ -130,17 +141,6 @@ Value integer_power(Value base, int64_t exponent) {
   if (exponent == 1) return base;
   const Value even = integer_power(base * base, exponent / 2);
   return exponent % 2 == 0 ? even : even * base;
-}
-
-Value power(Value base, Value exponent) {
-  if (is_float(base.dtype())) return pow(base, exponent);
-  Value result = base.constant_like(1);
-  Value square = base;
-  for (int bit = 0; bit < 8 * byte_size(base.dtype()); ++bit, square = square * square) {
-    result = select(truth((exponent >> bit) & 1), result * square, result);
-  }
-  // Only 1 and -1 have whole reciprocals.
-  return select((exponent < 0) & ne(abs(base), 1), 0, result);
 }
 
 /// Eager's special cases differ from pow at -0 and -inf, so they are more than short cuts.
@@ -182,7 +182,7 @@ Tensor raise(const OpCall& op, Scalar exponent) {
 
 Tensor raise_number(const OpCall& op) {
   const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Numbers);
-  return op.result(power(x[0], x[1]), x.dtype());
+  return op.result(pow(x[0], x[1]), x.dtype());
 }
 
 /// A sigmoid whose derivatives stay accurate where it rounds to 1.
@@ -244,14 +244,19 @@ Value with_sign_of(Value a, Value b) {
 
 /// fmax or fmin.
 Decomposition extreme_number(Fn fast) {
-  const auto rule = [fast](Value grad, Value a, Value b, Value /*y*/) {
-    const Value first_wins = (fast == Fn::FastMax ? a > b : a < b) | is_nan(b);
-    return std::array{select(eq(a, b), grad * 0.5, select(first_wins, grad, 0)),
-                      select(eq(a, b), grad * 0.5, select(first_wins, 0, grad))};
+  return [fast](const OpCall& op) {
+    const bool favours_first = op.conventions().fmax_favours_first;
+    const auto rule = [=](Value grad, Value a, Value b, Value /*y*/) {
+      const Value first_wins = (fast == Fn::FastMax ? a >= b : a <= b) | is_nan(b);
+      const auto share = [&](Value unshared) {
+        return favours_first ? unshared : select(eq(a, b), grad * 0.5, unshared);
+      };
+      return std::array{share(select(first_wins, grad, 0)), share(select(first_wins, 0, grad))};
+    };
+    return binary(Takes::All, [&](Value a, Value b) {
+      return with_derivatives(select(is_nan(a), b, call(fast, a, b)), a, b, rule);
+    })(op);
   };
-  return binary(Takes::All, [=](Value a, Value b) {
-    return with_derivatives(select(is_nan(a), b, call(fast, a, b)), a, b, rule);
-  });
 }
 
 void add_arithmetic(Table& table) {
@@ -273,7 +278,7 @@ void add_arithmetic(Table& table) {
   table.add_with_in_place({"remainder.Tensor", "remainder.Scalar"}, remainder);
   table.add({"remainder.Scalar_Tensor"}, remainder);
 
-  table.add_with_in_place({"pow.Tensor_Tensor"}, binary(Takes::Numbers, power));
+  table.add_with_in_place({"pow.Tensor_Tensor"}, function(Takes::Numbers, Fn::Pow));
   table.add_with_in_place({"pow.Tensor_Scalar"},
                           [](const OpCall& op) { return raise(op, op.scalar(1)); });
   table.add_with_in_place({"square"}, [](const OpCall& op) { return raise(op, 2); });

@@ -80,6 +80,11 @@ Results native_dropout(const OpCall& op) {
             op.result(op.graph().constant(true, x.sizes()), DType::Bool, strides)};
   }
   const double kept = 1 - drop_probability(op);
+  if (kept == 0 && op.conventions().full_dropout_gives_zeros && is_float(x.dtype())) {
+    const Value zeros = broadcast(x.operand().constant_like(0), x.sizes());
+    return {op.result(stepwise(zeros, {x.operand()}), x.dtype(), strides),
+            op.result(op.graph().constant(false, x.sizes()), DType::Bool, strides)};
+  }
   const Tensor mask =
       op.result(Sampler(op.draw_seed(), x.sizes()).bernoulli(kept), DType::Bool, strides);
   return {scale_kept(op, x, mask, kept == 0 ? 0 : 1 / kept), mask};

@@ -224,7 +224,7 @@ Tensor cumsum(const OpCall& op) {
 
 /// Zeros get no gradient, whether in the input or as the result.
 Value norm_gradient(Value grad, Value x, Value norm, double order) {
-  if (order == 2) return x * quotient_or_zero(grad, norm);
+  if (order == 2) return grad * (x * quotient_or_zero(norm.constant_like(1), norm));
   const auto power = [&](Value base) {
     return select(eq(base, 0), 0, pow(select(eq(base, 0), 1, base), order - 1));
   };

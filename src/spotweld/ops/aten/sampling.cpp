@@ -52,6 +52,11 @@ Tensor grid_sample(const OpCall& op) {
     where.push_back(in_pixels(squeeze(coordinate, dim_set(rank)), image.size(d),
                               sampler.align_corners, axes == 2));
   }
+  if (op.conventions().non_finite_points_are_outside && sampler.filter == Filter::Linear &&
+      sampler.padding == Padding::Zeros) {
+    constexpr int kOutside = -100;
+    for (Value& pixel : where) pixel = select(is_finite(pixel), pixel, kOutside);
+  }
   return op.result(interpolate(image.operand(), where, sampler), image.dtype());
 }
 

@@ -60,7 +60,28 @@ std::vector<Value> clamp_gradients(Value grad, Value /*y*/, std::span<const Valu
           share(eq(x, high), ((x > high) & (low <= high)) | (low > high))};
 }
 
+/// As older PyTorch has it: a tie goes to the input, and a NaN passes nothing.
+std::vector<Value> unshared_clamp_gradients(Value grad, Value /*y*/,
+                                            std::span<const Value> inputs) {
+  const Value x = inputs[0];
+  const Value low = inputs[1];
+  const Value high = inputs[2];
+  return {select((x >= low) & (x <= high), grad, 0), select((x < low) & (low < high), grad, 0),
+          select((x > high) | (high < low), grad, 0)};
+}
+
+/// `x` clamped on one side, where the bound does not share the gradient at a tie.
+Value with_unshared_ties(Value clamped, Value x, Value limit, bool is_floor, bool input_wins) {
+  return with_derivatives(clamped, x, limit, [=](Value grad, Value a, Value b, Value /*y*/) {
+    const Value inside = is_floor ? a > b : a < b;
+    return std::array{select(input_wins ? inside | eq(a, b) : inside, grad, 0),
+                      select(is_floor ? a < b : a > b, grad, 0)};
+  });
+}
+
 Tensor clamp_by(const OpCall& op, std::vector<Bound> bounds) {
+  const Conventions& conventions = op.conventions();
+  const bool takes_two = bounds.size() == 2;
   std::erase_if(bounds, [&](const Bound& bound) { return !op.has(bound.position); });
   if (bounds.empty()) reject("needs a min or a max");
   std::vector<Tensor> operands{op.tensor(0)};
@@ -73,18 +94,24 @@ Tensor clamp_by(const OpCall& op, std::vector<Bound> bounds) {
   Value value = x[0];
   for (size_t i = 0; i < bounds.size(); ++i) {
     const auto& number = operands[i + 1].number();
-    const Fn fn = number && !std::isnan(number->as_double()) ? bounds[i].fast : bounds[i].exact;
+    const bool is_nan_bound = number && std::isnan(number->as_double());
+    const bool is_ignored =
+        is_nan_bound && takes_two && bounds.size() == 1 && conventions.ignores_lone_nan_bound;
+    const Fn fn = number && (!is_nan_bound || is_ignored) ? bounds[i].fast : bounds[i].exact;
     const Value limit = number ? x.parameter(*number) : x[i + 1];
     const Value clamped = call(fn, value, limit);
-    // A tensor bound shares the gradient at a tie, as in maximum. A number takes all of it.
-    const auto rule = [is_floor = bounds[i].exact == Fn::Max](Value grad, Value a, Value b,
-                                                              Value /*y*/) {
-      return std::array{select(is_floor ? a > b : a < b, grad, 0), Value()};
-    };
-    value = number ? with_derivatives(clamped, value, limit, rule) : clamped;
+    const bool input_wins =
+        number ? conventions.number_bounds_pass_ties : conventions.tensor_bounds_pass_ties;
+    // Otherwise a tensor shares the gradient at a tie, as in maximum, and a number takes all of it.
+    value = number || input_wins
+                ? with_unshared_ties(clamped, value, limit, bounds[i].exact == Fn::Max, input_wins)
+                : clamped;
   }
-  if (!by_numbers && bounds.size() == 2)
-    value = with_derivative(value, {x[0], x[1], x[2]}, clamp_gradients);
+  if (!by_numbers && bounds.size() == 2) {
+    value = with_derivative(
+        value, {x[0], x[1], x[2]},
+        conventions.tensor_bounds_pass_ties ? unshared_clamp_gradients : clamp_gradients);
+  }
   return x.result(value);
 }
 
@@ -108,9 +135,19 @@ Tensor add_combined(const OpCall& op, Fn fn) {
     reject("cannot divide the integers {} by {}", to_string(op.tensor(1)), to_string(op.tensor(2)));
   }
   const Elementwise x(op, {op.tensor(0), op.tensor(1), op.tensor(2)}, Takes::Numbers);
-  const Value scaled = x[1] * checked_cast(op.scalar(3), compute_dtype(x.dtype()));
+  const Scalar factor = checked_cast(op.scalar(3), compute_dtype(x.dtype()));
+  const Value scaled = x[1] * factor;
   const bool fused = fn == Fn::Mul && is_float(x.dtype());
-  return x.result(fused ? fma(scaled, x[2], x[0]) : x[0] + call(fn, scaled, x[2]));
+  const Value y = fused ? fma(scaled, x[2], x[0]) : x[0] + call(fn, scaled, x[2]);
+  if (!is_float(x.dtype())) return x.result(y);
+  // The cotangent comes last, so that a small factor keeps the product from overflowing.
+  const auto rule = [=](Value grad, Value /*y*/, std::span<const Value> inputs) {
+    const Value a = inputs[1];
+    const Value b = inputs[2];
+    return std::vector{grad, grad * call(fn, factor, b),
+                       fn == Fn::Mul ? grad * (a * factor) : -grad * (a * factor / b / b)};
+  };
+  return x.result(with_derivative(y, {x[0], x[1], x[2]}, rule));
 }
 
 /// What Dynamo turns addcmul_ and addcdiv_ into. As in those, a number is not rounded to 16 bits.

@@ -204,11 +204,27 @@ Tensor as_strided(const OpCall& op) {
   return x.view(layout);
 }
 
+/// For the ops whose results share memory with their input without autograd's knowing it. A
+/// region's views are all known to autograd, so in training the host runs these.
+Decomposition hidden_from_autograd(Decomposition decompose) {
+  return [decompose = std::move(decompose)](const OpCall& op) {
+    if (op.graph().keeps_markers() && is_float(op.tensor(0).dtype()))
+      fail(ErrorKind::Unsupported, "autograd must not know that its results are views");
+    return decompose(op);
+  };
+}
+
+Tensor view_op(const OpCall& op) { return view_as_sizes(op.tensor(0), op.integers(1)); }
+
+Results split(const OpCall& op) {
+  return split_every(op.tensor(0), existing_dim(op.tensor(0), op.integer(2)), op.integer(1));
+}
+
 void add_reshapes(Table& table) {
   table.add({"alias"}, [](const OpCall& op) { return op.tensor(0).view(op.tensor(0).layout()); });
   table.add({"lift_fresh"}, [](const OpCall& op) { return op.tensor(0); });
-  table.add({"view", "_unsafe_view"},
-            [](const OpCall& op) { return view_as_sizes(op.tensor(0), op.integers(1)); });
+  table.add({"view"}, view_op);
+  table.add({"_unsafe_view"}, hidden_from_autograd(view_op));
   table.add({"view_as"},
             [](const OpCall& op) { return view_as_sizes(op.tensor(0), op.tensor(1).sizes()); });
   table.add({"reshape"}, [](const OpCall& op) {
@@ -244,13 +260,13 @@ void add_cuts(Table& table) {
     return element_at(x, existing_dim(x, op.integer(1), ErrorKind::Index), op.integer(2));
   });
   table.add({"unbind.int"}, unbind);
-  table.add({"split.Tensor", "unsafe_split.Tensor"}, [](const OpCall& op) {
-    return split_every(op.tensor(0), existing_dim(op.tensor(0), op.integer(2)), op.integer(1));
-  });
+  table.add({"split.Tensor"}, split);
+  table.add({"unsafe_split.Tensor"}, hidden_from_autograd(split));
   table.add({"split_with_sizes", "split.sizes"}, [](const OpCall& op) {
     return split_into(op.tensor(0), existing_dim(op.tensor(0), op.integer(2)), op.integers(1));
   });
-  table.add({"chunk", "unsafe_chunk"}, chunk);
+  table.add({"chunk"}, chunk);
+  table.add({"unsafe_chunk"}, hidden_from_autograd(chunk));
   table.add({"unfold"}, unfold);
   table.add({"diagonal"}, diagonal);
 }
