@@ -5,7 +5,7 @@ from torch import fx
 
 from spotweld import _core
 from spotweld._core import LayoutRole, NodeKind
-from spotweld._examples import example_of, hint_of, objection_to, sizes_of
+from spotweld._examples import CORE_DTYPES, example_of, hint_of, objection_to, sizes_of
 from spotweld._survey import Verdict
 
 
@@ -59,7 +59,9 @@ def _facts(node: fx.Node, verdict: Verdict, numbers: dict[fx.Node, int]) -> _cor
 def _gains(convolution: fx.Node) -> bool:
     nodes = (x for x in (*convolution.args[:2], convolution) if isinstance(x, fx.Node))
     input, weight, output = (sizes_of(example_of(node)) for node in nodes)
-    return None not in input + weight and _core.is_channels_last_worthwhile(input, weight, output)
+    dtype = CORE_DTYPES[example_of(convolution).dtype]
+    is_sized = None not in input + weight
+    return is_sized and _core.is_channels_last_worthwhile(dtype, input, weight, output)
 
 
 def _is_contiguous_batch(example: object) -> bool:

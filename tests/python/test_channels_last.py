@@ -16,7 +16,7 @@ def conv(x, w):
     return F.conv2d(x, w, padding=1)
 
 
-def layouts_seen_by_convolutions(function):
+def layouts_seen_by_convolutions(function, operands=operands):
     compiled = torch.compile(function, backend="spotweld")
     compiled(*operands())
     with torch.profiler.profile(record_shapes=True) as profile:
@@ -39,6 +39,27 @@ def test_a_convolution_whose_weights_outweigh_its_images_is_not_converted():
 
     assert layouts_seen_by_convolutions(stack) == ["last", "last", "first", "first"]
     assert_matches_eager(stack, *operands(), fallbacks=["conv2d"], rtol=1e-4, atol=1e-4)
+
+
+@skip_if_older("strides in the profiler's events")
+@pytest.mark.parametrize(
+    ("dtype", "groups", "layout"),
+    [
+        (torch.float32, 16, "last"),
+        (torch.float32, 2, "last"),
+        (torch.float32, 4, "first"),
+        (torch.bfloat16, 1, "last"),
+        (torch.bfloat16, 16, "first"),
+        (torch.float64, 1, "first"),
+        (torch.float64, 16, "first"),
+    ],
+)
+def test_only_what_has_a_fast_kernel_is_converted(dtype, groups, layout):
+    def stack(x, w):
+        return F.conv2d(F.conv2d(x, w, groups=groups).relu(), w, groups=groups)
+
+    x, w = torch.randn(2, 16, 9, 9).to(dtype), torch.randn(16, 16 // groups, 3, 3).to(dtype)
+    assert layouts_seen_by_convolutions(stack, lambda: (x, w)) == [layout] * 2
 
 
 def escapes_under_two_names(x, w):

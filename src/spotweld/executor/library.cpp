@@ -99,7 +99,7 @@ Outcome convolve(Operands operands, Tensors tensors, const Value& groups, size_t
   MemoryFormat format = ops::suggested_format(input);
   if (format == MemoryFormat::Contiguous) format = ops::suggested_format(weight);
   const bool prefers_channels_last =
-      axes == 2 && is_channels_last_worthwhile(input.sizes, weight.sizes, sizes);
+      axes == 2 && is_channels_last_worthwhile(tensors[0].dtype, input.sizes, weight.sizes, sizes);
   return LibraryResult{{sizes, ops::format_strides(sizes, format)}, false, prefers_channels_last};
 }
 

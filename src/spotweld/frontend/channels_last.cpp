@@ -34,6 +34,15 @@ Table<char> find_stacked(std::span<const LayoutFacts> nodes) {
   return is_stacked;
 }
 
+/// PyTorch's fallback, which serves float64 and on many processors 16-bit floats, takes a group at
+/// a time, and copies its strided channels. Its library pads a narrow group to a whole vector.
+bool has_fast_kernel(DType dtype, int64_t channels, int64_t channels_per_group) {
+  constexpr int64_t kNarrowestGroup = 8;
+  if (dtype == DType::F64) return false;
+  if (channels_per_group == channels) return true;
+  return dtype == DType::F32 && (channels_per_group == 1 || channels_per_group >= kNarrowestGroup);
+}
+
 }  // namespace
 
 LayoutPlan plan_channels_last(std::span<const LayoutFacts> nodes) {
@@ -62,7 +71,9 @@ LayoutPlan plan_channels_last(std::span<const LayoutFacts> nodes) {
   return plan;
 }
 
-bool is_channels_last_worthwhile(const Dims& input, const Dims& weight, const Dims& output) {
+bool is_channels_last_worthwhile(DType dtype, const Dims& input, const Dims& weight,
+                                 const Dims& output) {
+  if (!has_fast_kernel(dtype, input[1], weight[1])) return false;
   constexpr int64_t kMostWeightsPerValue = 3;  // Gains were measured at 1.5, and losses at 6.
   const bool has_one_layout = weight[2] * weight[3] == 1;
   return has_one_layout || element_count(weight) <= kMostWeightsPerValue * (element_count(input) +

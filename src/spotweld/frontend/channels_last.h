@@ -41,8 +41,10 @@ struct LayoutPlan {
 LayoutPlan plan_channels_last(std::span<const LayoutFacts> nodes);
 
 /// The weight of a channels-last convolution is converted on each call. That can cost more than the
-/// images save, in a network's last layers and for small batches.
-bool is_channels_last_worthwhile(const Dims& input, const Dims& weight, const Dims& output);
+/// images save, in a network's last layers and for small batches. For some dtypes and groups the
+/// host's channels-last convolution is itself the slower one.
+bool is_channels_last_worthwhile(DType dtype, const Dims& input, const Dims& weight,
+                                 const Dims& output);
 
 /// Whether a program's values, or its success, can depend on its arguments' strides.
 bool notices_strides(const Program& program);
