@@ -43,6 +43,54 @@ Value interleave(Value x, size_t dim, int64_t step) {
   return slice(reshape(pad(x, dim + 1, 0, gap, 0), sizes), dim, 0, sizes[dim] - gap);
 }
 
+/// Element [..., u, v] is the sum of x[..., i, j, v] over i + j = u.
+Value sum_antidiagonals(Value x) {
+  const size_t first = x.rank() - 3;
+  const size_t longer = x.size(first) >= x.size(first + 1) ? first : first + 1;
+  const size_t shorter = 2 * first + 1 - longer;
+  const int64_t reach = x.size(shorter) - 1;
+  Dims sizes = x.sizes();
+  sizes[longer] += reach;
+  prim::View skew{Dims(x.rank()), std::vector(x.rank(), Dims(x.rank()))};
+  for (size_t d = 0; d < x.rank(); ++d) skew.steps[d][d] = 1;
+  skew.starts[longer] = reach;
+  skew.steps[longer][shorter] = -1;
+  return sum(view(pad(x, longer, reach, reach, 0), sizes, std::move(skew)), dim_set(shorter));
+}
+
+/// Adds up overlapping windows, so that `taps` alone walks over all of them. Each element reads
+/// the windows that cover it, which unlike a scatter is vectorised in any layout.
+Value overlap_add(Value grad, const Walk& windows, const Walk& taps) {
+  Dims order;
+  for (size_t d = 0; d < grad.rank(); ++d) {
+    if (d != windows.dim && d != taps.dim) order.push_back(static_cast<int64_t>(d));
+  }
+  order.push_back(static_cast<int64_t>(windows.dim));
+  order.push_back(static_cast<int64_t>(taps.dim));
+  const size_t last = grad.rank() - 1;
+  const int64_t hop = windows.step / taps.step;
+  const int64_t hops = ceil_div(taps.size, hop);
+  const Value whole_hops = pad(permute(grad, order), last, 0, hops * hop - taps.size, 0);
+
+  Dims sizes = whole_hops.sizes();
+  sizes[last] = hops;
+  sizes.push_back(hop);
+  const Value sums = sum_antidiagonals(reshape(whole_hops, sizes));
+  sizes.pop_back();
+  sizes[last - 1] = 1;
+  sizes[last] = (windows.size + hops - 1) * hop;
+  const Value line = slice(reshape(sums, sizes), last, 0, (windows.size - 1) * hop + taps.size);
+
+  Dims back(order.size());
+  for (size_t d = 0; d < order.size(); ++d) back[order[d]] = static_cast<int64_t>(d);
+  return permute(line, back);
+}
+
+bool are_sliding_windows(const std::vector<Walk>& walks) {
+  return walks.size() == 2 && overlap(walks) && walks[0].step > 0 && walks[1].step > 0 &&
+         walks[0].step % walks[1].step == 0;
+}
+
 Value scatter_view(const prim::View& map, const Dims& source, Value grad) {
   std::vector<Value> where;
   for (size_t d = 0; d < source.size(); ++d) {
@@ -101,8 +149,7 @@ Box transpose_view(const prim::View& map, const Dims& source, Value grad) {
   DimSet moving = 0;
   bool is_tangled = false;
   for (const Dims& steps : map.steps) {
-    is_tangled |= overlap(walks.emplace_back(walks_along(steps, grad.sizes())));
-    for (const Walk& walk : walks.back()) {
+    for (const Walk& walk : walks.emplace_back(walks_along(steps, grad.sizes()))) {
       is_tangled |= contains(moving, walk.dim);
       moving |= dim_set(walk.dim);
     }
@@ -112,7 +159,13 @@ Box transpose_view(const prim::View& map, const Dims& source, Value grad) {
     if (!contains(moving, k) && grad.size(k) > 1) repeating |= dim_set(k);
   }
   if (repeating != 0) grad = sum(grad, repeating);
-  if (is_tangled) return Box::whole(scatter_view(map, source, grad));
+  for (size_t d = 0; d < source.size() && !is_tangled; ++d) {
+    if (!are_sliding_windows(walks[d])) continue;
+    grad = overlap_add(grad, walks[d][0], walks[d][1]);
+    walks[d] = walks_along(map.steps[d], grad.sizes());
+  }
+  if (is_tangled || std::ranges::any_of(walks, overlap))
+    return Box::whole(scatter_view(map, source, grad));
 
   // Each dimension of the source becomes its walks, all forwards, and one of size 1 to grow from.
   size_t rank = source.size();

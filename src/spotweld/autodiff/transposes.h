@@ -14,7 +14,7 @@ struct Box {
   static Box whole(Value value) { return {value, Dims(value.rank())}; }
 };
 
-/// Scatters only if the view's windows overlap or it runs along a diagonal.
+/// Scatters only if the view runs along a diagonal, or its windows overlap out of step.
 Box transpose_view(const prim::View& map, const Dims& source, Value grad);
 
 /// Compares positions, rather than scattering, where each row picks one element.

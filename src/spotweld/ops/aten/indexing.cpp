@@ -12,6 +12,16 @@ void refuse_sparse_gradient(const OpCall& op, bool is_sparse) {
     fail(ErrorKind::Unsupported, "its gradient is a sparse tensor");
 }
 
+/// Kernels add up the gradient of a 16-bit table in a float32 copy of it, which triples the memory.
+void refuse_large_half_table(const OpCall& op, const Tensor& table, const Selection& selection) {
+  constexpr int64_t kMostElements = 1 << 16;
+  constexpr int64_t kReadsThatRepayIt = 8;
+  if (op.graph().keeps_markers() && is_half(table.dtype()) && table.storage().is_argument() &&
+      table.count() > kMostElements &&
+      element_count(selection.sizes) / kReadsThatRepayIt < table.count())
+    fail(ErrorKind::Unsupported, "PyTorch needs less memory for the gradient of a 16-bit table");
+}
+
 /// `rows`, whose gradient passes through `adjust` on its way back. That is also given the indices.
 template <typename Adjust>
 Value adjusting_gradient(Value rows, Value index, Adjust adjust) {
@@ -26,6 +36,7 @@ Tensor embedding(const OpCall& op) {
   if (table.rank() != 2) reject("the weight must have 2 dimensions, but is {}", to_string(table));
   refuse_sparse_gradient(op, op.flag(4));
   const Selection selection = select_slices(op, table, 0, op.tensor(1), ErrorKind::Index);
+  refuse_large_half_table(op, table, selection);
   Value rows = selection.read(table.value());
   if (const int64_t padding = op.integer(2); padding >= 0) {
     rows = adjusting_gradient(rows, selection.where[0], [padding](Value grad, Value index) {
@@ -51,9 +62,10 @@ Tensor index_select(const OpCall& op) {
   if (index.rank() != 1) fail(ErrorKind::Index, "the index is {}, not a vector", to_string(index));
   if (is_scalar && index.count() != 1) reject("a 0-d tensor takes 1 index, not {}", index.count());
   const bool as_runtime = dim == 1 || source.size(dim) == 0;  // As eager's code paths have it.
-  const Value taken =
-      select_slices(op, source, dim, index, as_runtime ? ErrorKind::Runtime : ErrorKind::Index)
-          .read(source.value());
+  const Selection selection =
+      select_slices(op, source, dim, index, as_runtime ? ErrorKind::Runtime : ErrorKind::Index);
+  refuse_large_half_table(op, source, selection);
+  const Value taken = selection.read(source.value());
   return op.result(is_scalar ? squeeze(taken, dim_set(0)) : taken, source.dtype());
 }
 
@@ -64,12 +76,16 @@ Tensor gather_along(const OpCall& op) {
   refuse_sparse_gradient(op, op.flag(3));
   const Selection nothing{index.sizes(), {}};
   const Selection selection = index.count() == 0 ? nothing : select_along(op, source, dim, index);
+  // With one pick in each row, the gradient compares positions and needs no copy.
+  if (index.rank() > 0 && index.count() > 0 && index.size(dim) > 1)
+    refuse_large_half_table(op, source, selection);
   return op.result(selection.read(source.value()), source.dtype());
 }
 
 Tensor index(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const IndexedSelection selection = select_indexed(op, x, op.optional_tensors(1));
+  refuse_large_half_table(op, x, selection);
   return op.result(selection.read(x.value()), x.dtype(), selection.strides);
 }
 
@@ -78,6 +94,7 @@ Tensor take(const OpCall& op) {
   if (op.tensor(1).dtype() != DType::I64)
     reject("the index must be i64, but is {}", to_string(op.tensor(1)));
   const Selection selection = select_indexed(op, reshaped(x, {x.count()}), {op.tensor(1)});
+  refuse_large_half_table(op, x, selection);
   return op.result(selection.read(reshape(x.value(), {x.count()})), x.dtype());
 }
 

@@ -9,6 +9,8 @@
 namespace spotweld::ops {
 namespace {
 
+constexpr int64_t kVectorOfChannels = 8;
+
 /// How windows are laid along one dimension.
 struct Sweep {
   int64_t size;   ///< Of the input.
@@ -118,7 +120,8 @@ class Pooling {
   }
 
   Tensor maxima() const {
-    Value largest = reduce(Fn::Max, padded_below(), taps());
+    if (adjacent_channels() >= kVectorOfChannels) refuse_large_scatter();
+    Value largest = reduce_windows(Fn::Max, Scalar::lowest(DType::F64));
     if (op_.graph().keeps_markers()) {
       const auto rule = [first = first_](Value grad, Value /*y*/, std::span<const Value> inputs) {
         return std::vector{unpool(grad, inputs[1], inputs[0].sizes(), first), Value()};
@@ -132,7 +135,13 @@ class Pooling {
 
   Tensor averages(bool count_padding, std::optional<int64_t> divisor = std::nullopt) const {
     if (divisor == 0) reject("the divisor cannot be 0");
-    const Value total = sum(windows(x_.operand(), 0), taps());
+    if (std::ranges::any_of(sweeps_, [](const Sweep& s) { return s.stride == 0; }))
+      refuse_large_scatter();
+    // Lanes would run along a row, and load its elements one by one.
+    const bool is_thin = adjacent_channels() > 1 && adjacent_channels() < kVectorOfChannels;
+    if (is_thin && sweeps_.back().stride > 1 && sweeps_.back().taps <= 3)
+      refuse_if_large("at small strided windows on a few interleaved channels");
+    const Value total = reduce_windows(Fn::Add, 0);
     if (divisor) return result(total / *divisor, x_.dtype());
     return result(total / cast(window_sizes(count_padding), total.dtype()), x_.dtype());
   }
@@ -149,12 +158,43 @@ class Pooling {
   DimSet leading() const { return dims_below(first_); }
   DimSet taps() const { return dims_below(sweeps_.size()) << x_.rank(); }
 
-  /// Adds a last dimension of taps for each pooled one. Taps outside the input read `fill`.
+  /// How many channels of a pixel lie side by side in memory.
+  int64_t adjacent_channels() const {
+    return x_.layout().strides[first_ - 1] == 1 ? x_.size(first_ - 1) : 1;
+  }
+
+  /// Fusion repays a slower kernel only while the cost of a call matters more.
+  void refuse_if_large(const char* reason) const {
+    constexpr int64_t kMostElements = 1 << 14;
+    if (x_.count() > kMostElements) fail(ErrorKind::Unsupported, "PyTorch is faster {}", reason);
+  }
+
+  /// For a gradient that kernels scatter an element at a time.
+  void refuse_large_scatter() const {
+    if (op_.graph().keeps_markers()) refuse_if_large("at its gradient");
+  }
+
+  /// Adds a last dimension of taps for pooled dimension `i`. Taps outside the input read `fill`.
+  Value windows_along(size_t i, Value x, Scalar fill) const {
+    return (sweeps_[i].stride > 0 ? even_windows : adaptive_windows)(x, first_ + i, sweeps_[i],
+                                                                     fill);
+  }
+
   Value windows(Value x, Scalar fill) const {
-    for (size_t i = 0; i < sweeps_.size(); ++i) {
-      x = (sweeps_[i].stride > 0 ? even_windows : adaptive_windows)(x, first_ + i, sweeps_[i],
-                                                                    fill);
-    }
+    for (size_t i = 0; i < sweeps_.size(); ++i) x = windows_along(i, x, fill);
+    return x;
+  }
+
+  /// Wide windows that overlap are reduced a dimension at a time: 7 + 7 taps, and not 49.
+  Value reduce_windows(Fn combine, Scalar fill) const {
+    constexpr int64_t kLeastOverlap = 4;
+    const auto is_shared = [](const Sweep& s) {
+      return s.stride > 0 && s.taps >= kLeastOverlap * s.stride;
+    };
+    Value x = x_.operand();
+    if (std::ranges::none_of(sweeps_, is_shared)) return reduce(combine, windows(x, fill), taps());
+    for (size_t i = 0; i < sweeps_.size(); ++i)
+      x = reduce(combine, windows_along(i, x, fill), dim_set(x.rank()));
     return x;
   }
 
