@@ -15,10 +15,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import _disable_current_modes
 
-from spotweld import _core
+from spotweld import _conventions, _core
 from spotweld._options import current_options
 
 CPU = -1
@@ -111,20 +109,5 @@ def previewing() -> Iterator[None]:
 
 def residence_on(device: torch.device, is_current: bool = False) -> _core.Residence:
     number = number_of(device)
-    conventions = _cuda_conventions(device) if device.type == "cuda" else _core.Conventions()
+    conventions = _conventions.conventions_on(device)
     return _core.Residence(CPU if number is None else number, is_current, conventions)
-
-
-@functools.cache
-def _cuda_conventions(device: torch.device) -> _core.Conventions:
-    # What group norm does depends on PyTorch's version. Even a fake tensor starts a context on its
-    # device, so this one is on the device that the program uses.
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), FakeTensorMode():
-        x = torch.empty(2, 4, 3, 3, device=device, memory_format=torch.channels_last)
-        contiguous_group_norm = torch.group_norm(x, 2).is_contiguous()
-    return _core.Conventions(
-        wide_statistics=True,
-        wide_numbers=True,
-        contiguous_rearrangements=True,
-        contiguous_group_norm=contiguous_group_norm,
-    )

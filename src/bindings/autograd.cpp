@@ -98,6 +98,11 @@ class BackwardPass {
     if (held) return tensors_in(held);
     const nb::tuple saved(nb::object(context.attr("saved_tensors")));
     if (consuming_.region == keeping_.region) return saved;
+    // Compiled autograd passes a stand-in for the node, with tensors that it has taken from it.
+    if (!nb::hasattr(context.type(), "_raw_saved_tensors")) {
+      context.attr("is_shared") = true;
+      return saved;
+    }
     // What a saved-tensor hook hands back, it may keep, or give to other nodes too.
     for (const nb::handle raw : context.attr("_raw_saved_tensors")) {
       if (!raw.attr("unpack_hook").is_none()) context.attr("is_shared") = true;

@@ -80,25 +80,47 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
                                const nb::tuple& arguments, const std::vector<Argument>& borrowed,
                                nb::handle explainer) {
   const Plan* plan = std::get_if<Plan>(decision.get());
-  if (!explainer) return part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
+  const Program& program = part.piece.program;
+  if (explainer) report(part, *plan, borrowed, explainer);
+  try {
+    nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
+    if (explainer) explainer.attr("ran")(arguments, results);
+    return results;
+  } catch (const Error& error) {
+    if (keeps_earlier_writes_ && error.kind() != ErrorKind::Internal &&
+        program.residence.device == kCpu) {
+      make_earlier_writes(program, arguments);
+    }
+    throw;
+  }
+}
 
+void TorchRegion::report(const Part& part, const Plan& plan, std::vector<Argument> borrowed,
+                         nb::handle explainer) const {
   const Program& program = part.piece.program;
   auto* preview = nb::cast<Target*>(explainer.attr("preview"));
-  if (preview == nullptr || program.residence.device != kCpu) {
-    report_launch(explainer, *plan, borrowed);
-  } else {
-    std::vector<Argument> moved = borrowed;
-    for (Argument& argument : moved) argument.device = preview->device();
-    const auto theirs = Region(program, *preview, options_, part.donated).decide(moved, &host_);
-    if (const auto* refusal = std::get_if<Refusal>(theirs.get())) {
-      report_fallback(explainer, program.calls, refusal->reason);
-    } else {
-      report_launch(explainer, std::get<Plan>(*theirs), moved);
+  if (preview == nullptr || program.residence.device != kCpu)
+    return report_launch(explainer, plan, borrowed);
+  for (Argument& argument : borrowed) argument.device = preview->device();
+  const auto theirs = Region(program, *preview, options_, part.donated).decide(borrowed, &host_);
+  if (const auto* refusal = std::get_if<Refusal>(theirs.get()))
+    return report_fallback(explainer, program.calls, refusal->reason);
+  report_launch(explainer, std::get<Plan>(*theirs), borrowed);
+}
+
+void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& arguments) const {
+  auto calls = std::span(program.calls).first(program.calls.size() - 1);
+  while (!calls.empty() && !may_mutate(calls.back())) calls = calls.first(calls.size() - 1);
+  std::vector<nb::object> values;
+  for (const nb::handle argument : arguments) values.push_back(nb::borrow(argument));
+  try {
+    for (const Call& call : calls) {
+      for (const nb::handle result : host_.run(call, values, kCpu))
+        values.push_back(nb::borrow(result));
     }
+  } catch (const nb::python_error&) {
+    return;  // This is the op that failed, and the kernels' error says where it is.
   }
-  nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
-  explainer.attr("ran")(arguments, results);
-  return results;
 }
 
 nb::object TorchRegion::run_observed(nb::handle explainer, const nb::args& arguments) {

@@ -27,6 +27,10 @@ class TorchRegion {
   /// The same, and tells an `Explainer` of spotweld/_explain.py what runs, unless that is null.
   nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
+  /// Kernels that fail a check have written nothing. After this, PyTorch then makes the writes that
+  /// came before the failing op. Not on a GPU, where its own form of that op would end the context.
+  void keep_writes_before_errors() { keeps_earlier_writes_ = true; }
+
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).
   void anticipate(const nb::list& examples);
@@ -46,12 +50,15 @@ class TorchRegion {
   nb::object launch(Part& part, std::shared_ptr<const Decision> decision,
                     const nb::tuple& arguments, const std::vector<Argument>& borrowed,
                     nb::handle explainer);
+  void report(const Part& part, const Plan& plan, std::vector<Argument> borrowed,
+              nb::handle explainer) const;
   nb::object run_in_pieces(const nb::tuple& arguments, const Refusal& first, nb::handle explainer);
   /// Leaves the results in `values`, unless the piece must be split again.
   std::optional<Refusal> run_piece(int first, int last, std::vector<nb::object>& values,
                                    nb::handle explainer);
   void run_in_pytorch(int call, const std::string& reason, std::vector<nb::object>& values,
                       nb::handle explainer) const;
+  void make_earlier_writes(const Program& program, const nb::tuple& arguments) const;
   void drop_dead(const std::vector<Ref>& read, int next_call, std::vector<nb::object>& values) const;
   void note_fallback(const std::string& reason) const;
 
@@ -59,6 +66,7 @@ class TorchRegion {
   Options options_;
   Part whole_;
   nb::callable fallback_;
+  bool keeps_earlier_writes_ = false;
   std::optional<Lifetimes> lifetimes_;  // Once it has been split.
   std::map<std::pair<int, int>, Part> parts_;  // By their range of calls. Guarded by the GIL.
 };

@@ -54,7 +54,11 @@ Operand translate(const Value& value, const Schema::Parameter& parameter, int& n
 Dissection::Dissection(const Site& site, std::span<const Shape> shapes)
     : site_(site), shapes_(shapes) {
   for (size_t i = 0; i < site.operands.size(); ++i) {
+    const size_t input = inputs.size();
     pattern.push_back(hollow(i, site.operands[i]));
+    const bool is_number = site.operands[i].number() && inputs.size() > input;
+    if (is_number && i < 64 && !is_enumerated(site.op->schema->parameters[i]))
+      numbers.emplace_back(i, input);
   }
 }
 

@@ -19,6 +19,8 @@ class Dissection {
   std::vector<ArgumentSpec> inputs;
   std::vector<TensorSpec> tensors;
   std::vector<Ref> tensor_inputs;
+  /// The operands that are numbers, and that the op table reads from an input, with that input.
+  std::vector<std::pair<size_t, size_t>> numbers;
   std::vector<int> viewable;  ///< The inputs that the schema lets a result alias.
 
  private:

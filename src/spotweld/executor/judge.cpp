@@ -65,9 +65,20 @@ std::variant<Residence, std::string> locate(const Host& host, const Site& site,
   return outcome;
 }
 
-/// Fills in the form and the verdict from a trial of `form.program`.
-void try_program(const Dissection& call, Form& form, Verdict& verdict) {
-  const Trial trial = run_trial(form.program, call.inputs);
+/// Fills in the form and the verdict from a trial of `form.program`. Unless that is direct, the
+/// call's numbers are constants in it.
+void try_program(const Dissection& call, bool is_direct, Form& form, Verdict& verdict) {
+  Circumstances circumstances;
+  circumstances.numbers.resize(call.inputs.size());
+  for (const auto [operand, input] : call.numbers) {
+    circumstances.numbers[input].varies =
+        is_direct && kind_of_number(std::get<Scalar>(call.inputs[input])) != 0;
+  }
+  const Trial trial = run_trial(form.program, call.inputs, &circumstances);
+  for (const auto [operand, input] : call.numbers) {
+    const auto [varies, is_read] = circumstances.numbers[input];
+    if (varies && !is_read) verdict.free_operands |= uint64_t{1} << operand;
+  }
   NodeFacts& facts = form.facts;
   for (const int written : trial.written) {
     if (std::get<TensorSpec>(call.inputs[written]).device != facts.device)
@@ -98,7 +109,7 @@ void try_program(const Dissection& call, Form& form, Verdict& verdict) {
   form.program.results = new_results;
 
   const bool is_whole = facts.aliases.empty() || new_results.empty();
-  if (trial.computes && verdict.results.size() == 1 && is_whole && !notices_strides(form.program) &&
+  if (trial.computes && verdict.results.size() == 1 && is_whole && !trial.draws && !notices_strides(form.program) &&
       is_contiguous_batch(verdict.results[0].first, verdict.results[0].second)) {
     form.role = LayoutRole::Follows;
   }
@@ -136,14 +147,17 @@ bool try_library(const Site& site, const Dissection& call, Form& form, Verdict& 
 
 std::shared_ptr<const Verdict> Judge::judge(const Site& site, std::span<const Shape> tensors,
                                             const Ambience& ambience, Precedent& last) {
-  if (has_key(site, tensors, ambience, last.key)) return nullptr;
+  const uint64_t free_operands = last.verdict ? last.verdict->free_operands : 0;
+  if (has_key(site, tensors, ambience, free_operands, last.key)) return nullptr;
 
   CacheKey key;
   key.reserve(last.key.size());
-  append_key(site, tensors, ambience, key);
+  append_key(site, tensors, ambience, free_operands, key);
   std::shared_ptr<const Verdict> verdict = verdicts_.find(key);
   if (!verdict) {
     verdict = std::make_shared<const Verdict>(decide(site, tensors, ambience));
+    key.clear();
+    append_key(site, tensors, ambience, verdict->free_operands, key);
     verdicts_.insert(key, verdict);
   }
   last.key = std::move(key);
@@ -191,7 +205,7 @@ Verdict Judge::decide(const Site& site, std::span<const Shape> tensors, const Am
     form.program.residence = residence;
     require_decomposable(form.program, options_);
     is_supported = true;
-    try_program(call, form, verdict);
+    try_program(call, !op.table_name.empty() && !is_cast, form, verdict);
   } catch (const Error& error) {
     // Any other error is the program's mistake, which the host will report in its own words.
     const bool is_ours =

@@ -18,6 +18,8 @@ struct Verdict {
   bool is_supported = false;         ///< The op is in the table, so `strict` objects.
   std::vector<std::pair<DType, Layout>> results = {};
   bool has_exact_strides = true;
+  /// A bit for each operand that is a number, if the verdict holds for all others of its kind.
+  uint64_t free_operands = 0;
 };
 
 /// The last verdict at one place in a program. It usually holds again, and needs no lock.

@@ -26,33 +26,36 @@ void write_text(const std::string& text, auto& key) {
   for (const char c : text) key.push_back(c);
 }
 
+/// With `by_kind`, a number is told only by its kind_of_number, if it has one.
 template <typename Key>
-void write_values(std::span<const Value> values, Key& key) {
-  key.push_back(std::ssize(values));
-  for (const Value& value : values) {
-    key.push_back(static_cast<int64_t>(value.index()));
-    if (value.as<TensorRef>()) continue;
-    if (const auto number = value.number()) {
-      key.push_back(number->bits());
-    } else if (const Container* list = value.container()) {
-      write_values(list->items, key);
-    } else if (const auto* text = value.as<String>()) {
-      write_text(**text, key);
-    } else if (const auto* device = value.as<Device>()) {
-      write_text(*device->name, key);
-    }
+void write_value(const Value& value, bool by_kind, Key& key) {
+  key.push_back(static_cast<int64_t>(value.index()));
+  if (value.as<TensorRef>()) return;
+  if (const auto number = value.number()) {
+    const int kind = by_kind ? kind_of_number(*number) : 0;
+    key.push_back(kind);
+    if (kind == 0) key.push_back(number->bits());
+  } else if (const Container* list = value.container()) {
+    key.push_back(std::ssize(list->items));
+    for (const Value& item : list->items) write_value(item, false, key);
+  } else if (const auto* text = value.as<String>()) {
+    write_text(**text, key);
+  } else if (const auto* device = value.as<Device>()) {
+    write_text(*device->name, key);
   }
 }
 
 void write_call(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
-                auto& key) {
+                uint64_t free_operands, auto& key) {
   key.push_back(site.op->id);
+  key.push_back(std::bit_cast<int64_t>(free_operands));
   key.push_back(std::bit_cast<int64_t>(site.literals));
   key.push_back(code_of(ambience.default_dtype));
   key.push_back(ambience.autocast ? code_of(*ambience.autocast) : -1);
   key.push_back(int64_t{ambience.current_device} * 256 +
                 (ambience.accelerator_autocast ? 1 + code_of(*ambience.accelerator_autocast) : 0));
-  write_values(site.operands, key);
+  for (size_t i = 0; i < site.operands.size(); ++i)
+    write_value(site.operands[i], i < 64 && (free_operands >> i & 1) != 0, key);
   for (const Shape& shape : tensors) {
     key.push_back(int64_t{shape.device - kCpu} << 32 | std::ssize(shape.sizes) << 8 |
                   static_cast<int64_t>(shape.dtype) << 1 | (shape.has_exact_strides ? 1 : 0));
@@ -81,14 +84,14 @@ void write_operands(const Operand::List& operands, CacheKey& key) {
 }  // namespace
 
 void append_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
-                CacheKey& key) {
-  write_call(site, tensors, ambience, key);
+                uint64_t free_operands, CacheKey& key) {
+  write_call(site, tensors, ambience, free_operands, key);
 }
 
 bool has_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
-             const CacheKey& key) {
+             uint64_t free_operands, const CacheKey& key) {
   KeyMatcher matcher(key);
-  write_call(site, tensors, ambience, matcher);
+  write_call(site, tensors, ambience, free_operands, matcher);
   return matcher.matches();
 }
 
@@ -107,7 +110,7 @@ CacheKey key_of(const Form& form) {
     key.push_back(std::ssize(*list));
     key.insert(key.end(), list->begin(), list->end());
   }
-  write_values(form.pattern, key);
+  for (const Value& operand : form.pattern) write_value(operand, false, key);
   key.push_back(std::ssize(form.program.calls));
   for (const Call& call : form.program.calls) {
     write_text(call.op, key);

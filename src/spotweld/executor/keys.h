@@ -10,11 +10,11 @@ namespace spotweld::script {
 
 /// Appends all that a verdict depends on. `tensors` describe the tensors among the operands.
 void append_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
-                CacheKey& key);
+                uint64_t free_operands, CacheKey& key);
 
 /// Whether the call has this key. Allocates nothing.
 bool has_key(const Site& site, std::span<const Shape> tensors, const Ambience& ambience,
-             const CacheKey& key);
+             uint64_t free_operands, const CacheKey& key);
 
 CacheKey key_of(const Form& form);
 

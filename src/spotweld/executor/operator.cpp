@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "spotweld/ops/schemas.h"
+
 namespace spotweld::script {
 namespace {
 
@@ -22,7 +24,7 @@ bool returns_tensors(const Schema& schema) {
   return std::ranges::all_of(results, is_tensor);
 }
 
-void classify(Operator& op) {
+void classify(Operator& op, const std::string& text) {
   const Schema& schema = *op.schema;
   op.returns_tensors = returns_tensors(schema) && !schema.is_variadic;
   if (!op.returns_tensors || !schema.name.starts_with(kAten)) return;
@@ -33,7 +35,7 @@ void classify(Operator& op) {
   // TorchScript has its own forms of these, without the memory format.
   op.table_takes_more = name == "to.prim_Device" || name == "to.prim_dtype";
   if (op.table_takes_more) name = name == "to.prim_Device" ? "to.device" : "to.dtype";
-  if (op.library == nullptr && is_known_op(name)) op.table_name = name;
+  if (op.library == nullptr && (op.table_takes_more || is_known_op(name, text))) op.table_name = name;
 }
 
 }  // namespace
@@ -46,7 +48,7 @@ OperatorRef Linker::link(const std::string& kind, const std::string& schema, con
   op->name = kind.substr(kind.rfind(':') + 1);
   if (!schema.empty()) {
     op->schema = parse_schema(schema);
-    classify(*op);
+    classify(*op, schema);
   }
   op->host = host_.link(op->schema ? &*op->schema : nullptr, callee);
   return linked = op;

@@ -10,8 +10,9 @@ bool does_arithmetic(const Node& node) {
 
 }  // namespace
 
-Trial run_trial(const Program& program, std::span<const ArgumentSpec> arguments) {
-  const Decomposed decomposed = decompose(program, arguments, {});
+Trial run_trial(const Program& program, std::span<const ArgumentSpec> arguments,
+                Circumstances* circumstances) {
+  const Decomposed decomposed = decompose(program, arguments, {}, {}, circumstances);
   const Graph& graph = decomposed.graph;
 
   std::vector<std::pair<DType, Layout>> outputs;

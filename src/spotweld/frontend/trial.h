@@ -21,6 +21,7 @@ struct Trial {
 
 /// Decomposes without compiling, so that a front end can tell whether a node is ours before it
 /// commits to a region. Throws as `decompose` does.
-Trial run_trial(const Program& program, std::span<const ArgumentSpec> arguments);
+Trial run_trial(const Program& program, std::span<const ArgumentSpec> arguments,
+                Circumstances* circumstances = nullptr);
 
 }  // namespace spotweld

@@ -65,6 +65,11 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
   Frame frame{decomposed.graph, options, program.default_dtype, program.argument_count,
               program.residence.conventions};
   frame.circumstances = circumstances;
+  for (int i = 0; i < program.argument_count; ++i) {
+    const auto* tensor = std::get_if<TensorSpec>(&arguments[i]);
+    if (tensor != nullptr && tensor->device == kCpu && program.residence.device != kCpu)
+      frame.on_cpu.insert(i);
+  }
   frame.values.reserve(arguments.size() + 2 * program.calls.size());
   ops::Edges edges(frame, arguments, program.private_values);
   for (const Call& call : program.calls) {
@@ -112,11 +117,13 @@ bool is_known_name(std::string_view name) {
 
 bool is_known_op(std::string_view op) { return ops::op_table().find(op) != nullptr; }
 
+bool may_mutate(const Call& call) {
+  const ops::Op* entry = ops::op_table().find(call.op);
+  return entry != nullptr && entry->may_write != nullptr && entry->may_write(call);
+}
+
 bool may_mutate(const Program& program) {
-  return std::ranges::any_of(program.calls, [](const Call& call) {
-    const ops::Op* entry = ops::op_table().find(call.op);
-    return entry != nullptr && entry->may_write != nullptr && entry->may_write(call);
-  });
+  return std::ranges::any_of(program.calls, [](const Call& call) { return may_mutate(call); });
 }
 
 }  // namespace spotweld

@@ -85,5 +85,6 @@ bool is_known_name(std::string_view name);
 
 /// Whether any call may write to a tensor. Only then does overlap between arguments matter.
 bool may_mutate(const Program& program);
+bool may_mutate(const Call& call);
 
 }  // namespace spotweld

@@ -22,6 +22,10 @@ class Elementwise {
   Value operator[](size_t i) const { return operands_.at(i).operand(dtype_); }
   /// An op's parameter, range-checked and rounded to the common dtype, then widened likewise.
   Value parameter(Scalar number) const;
+  /// The same for the call's operand at a position, on whose value the plan need not depend.
+  Value parameter_at(size_t position) const {
+    return cast(op_.parameter(position, dtype_), compute_dtype(dtype_));
+  }
 
   /// The result, in the common dtype or as a mask.
   Tensor result(Value value) const { return finish(value, dtype_); }

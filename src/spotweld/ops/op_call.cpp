@@ -1,5 +1,7 @@
 #include "spotweld/ops/op_call.h"
 
+#include <cmath>
+
 #include "spotweld/ir/builder.h"
 #include "spotweld/ops/promotion.h"
 #include "spotweld/ops/split.h"
@@ -81,18 +83,21 @@ Scalar OpCall::scalar_of(const Operand& operand) const {
   return expect<Scalar>(operand, "a number");
 }
 
-Value OpCall::parameter(size_t i, DType dtype) const {
+bool OpCall::varies(size_t i) const {
   const Ref* ref = std::get_if<Ref>(&operand(i).value);
-  if (ref == nullptr || frame_.varying(*ref) == nullptr || !is_float(dtype))
-    return graph().constant(checked_cast(scalar(i), dtype));
-  checked_cast(std::get<Scalar>(frame_.values[ref->id]), dtype);  // See kind_of_number.
+  return ref != nullptr && frame_.varying(*ref) != nullptr;
+}
+
+// See kind_of_number: one that varies is finite, and fits the dtypes that its example fits.
+Value OpCall::parameter(size_t i, DType dtype) const {
+  if (!varies(i) || !is_float(dtype)) return graph().constant(checked_cast(scalar(i), dtype));
+  checked_cast(std::get<Scalar>(frame_.values[std::get<Ref>(operand(i).value).id]), dtype);
   return tensor(i).value(dtype);
 }
 
-bool OpCall::is_always(size_t i, double value) const {
-  const Ref* ref = std::get_if<Ref>(&operand(i).value);
-  return (ref == nullptr || frame_.varying(*ref) == nullptr) && real(i) == value;
-}
+bool OpCall::is_always(size_t i, double value) const { return !varies(i) && real(i) == value; }
+
+bool OpCall::is_nan(size_t i) const { return !varies(i) && std::isnan(real(i)); }
 
 std::optional<Tensor> OpCall::optional_tensor(size_t i) const {
   return has(i) ? std::optional(tensor(i)) : std::nullopt;

@@ -24,6 +24,7 @@ struct Frame {
   std::map<int, int> written = {};  ///< Mutated arguments, and the first call that writes to each.
   std::set<int> versioned = {};     ///< Those of them whose change autograd learns of.
   int call = 0;                     ///< The one being decomposed.
+  std::set<int> on_cpu = {};  ///< The 0-d arguments of a GPU's program that are on the CPU.
   Circumstances* circumstances = nullptr;
 
   /// What is known of a value that is a number argument which varies, or else null.
@@ -45,6 +46,7 @@ class OpCall {
   DType default_dtype() const { return frame_.default_dtype; }
   const Conventions& conventions() const { return frame_.conventions; }
   bool is_on(Mode mode) const;
+  bool is_on_cpu(int argument) const { return frame_.on_cpu.contains(argument); }
   /// Without the overload.
   std::string name() const { return call_.op.substr(0, call_.op.find('.')); }
 
@@ -68,6 +70,7 @@ class OpCall {
   Value parameter(size_t i, DType dtype) const;
   /// Whether a number is known to have this value in every call that the plan serves.
   bool is_always(size_t i, double value) const;
+  bool is_nan(size_t i) const;
   /// Of a number: bool, i64 or f64.
   DType dtype_of_number(size_t i) const { return tensor(i).dtype(); }
   /// A lone number is a list of one, and None an empty list.
@@ -100,6 +103,7 @@ class OpCall {
   const Operand& operand(size_t i) const;
   Tensor tensor_of(const Operand& operand) const;
   Scalar scalar_of(const Operand& operand) const;
+  bool varies(size_t i) const;
   Value round_for(Value value, DType dtype) const;
   std::string location_suffix() const;
 
