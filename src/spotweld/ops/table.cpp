@@ -7,11 +7,13 @@
 namespace spotweld::ops {
 namespace {
 
-/// A mask that is about to overwrite the first operand. Both operands get gradients of zeros.
+/// A mask that is about to overwrite the first operand. That gets a gradient of zeros, and so does
+/// the other side of a comparison.
 Value overwriting_mask(const OpCall& op, Value mask) {
   const Tensor self = op.tensor(0);
-  if (op.graph().keeps_markers() && is_float(self.dtype()) && op.is_tensor(1) &&
-      is_float(op.tensor(1).dtype()) && !op.name().starts_with("logical")) {
+  const bool compares = !op.name().starts_with("logical");
+  if (compares && op.graph().keeps_markers() && is_float(self.dtype()) && op.is_tensor(1) &&
+      is_float(op.tensor(1).dtype())) {
     mask = stepwise(cast(mask, compute_dtype(self.dtype())), {op.tensor(1).operand()});
   }
   return replacing(self, mask);
