@@ -52,6 +52,16 @@ TEST(Functions, MatchTheirDefinitionsBitForBit) {
   }
 }
 
+TEST(Functions, TakeTheirRarePathsAtEveryWidth) {
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    Graph g;
+    const Value steps = cast(g.iota(37), dtype);
+    for (const Fn fn : {Fn::Sin, Fn::Cos}) g.output(call(fn, steps * 0x1p60));
+    g.output(call(Fn::Lgamma, steps * -0x1p-6 - 2.25));
+    EXPECT_TRUE(matches_interpreter(g)) << name_of(dtype);
+  }
+}
+
 TEST(Functions, CastAsTheInterpreterDoes) {
   for (const DType from : kDTypes) {
     Graph g;

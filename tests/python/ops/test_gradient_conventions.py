@@ -98,9 +98,9 @@ def test_activations(dtype):
 def test_a_scaled_loss_overflows_only_where_eagers_does():
     ops = SMOOTH_ACTIVATIONS | named(F, "elu hardswish hardsigmoid")
     assert_eagers_gradients(ops, torch.tensor([1e35, -1e35, 1e18, -1e18]), scale=65536)
-    for op, factor in (torch.addcmul, 1e35), (torch.addcdiv, 1e-35):
-        operands = torch.tensor([[1], [1e-35], [factor]])
-        assert_eagers_gradients({"op": functools.partial(op, value=1e-5)}, *operands, scale=65536)
+    for op, factor in (torch.addcmul, 1e18), (torch.addcdiv, 1e-18):
+        operands = torch.tensor([[1], [1e-30], [factor]])
+        assert_eagers_gradients({"op": functools.partial(op, value=1e-5)}, *operands, scale=1e23)
     assert_eagers_gradients({"norm": torch.norm}, torch.tensor([3e-18, 4e-18]), scale=1e30)
 
 
