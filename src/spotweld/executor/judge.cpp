@@ -70,12 +70,12 @@ std::variant<Residence, std::string> locate(const Host& host, const Site& site,
 void try_program(const Dissection& call, bool is_direct, Form& form, Verdict& verdict) {
   Circumstances circumstances;
   circumstances.numbers.resize(call.inputs.size());
-  for (const auto [operand, input] : call.numbers) {
+  for (const auto& [operand, input] : call.numbers) {
     circumstances.numbers[input].varies =
         is_direct && kind_of_number(std::get<Scalar>(call.inputs[input])) != 0;
   }
   const Trial trial = run_trial(form.program, call.inputs, &circumstances);
-  for (const auto [operand, input] : call.numbers) {
+  for (const auto& [operand, input] : call.numbers) {
     const auto [varies, is_read] = circumstances.numbers[input];
     if (varies && !is_read) verdict.free_operands |= uint64_t{1} << operand;
   }
