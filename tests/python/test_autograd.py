@@ -50,8 +50,10 @@ def test_a_norm_saves_its_input_and_statistics_and_dropout_a_mask():
         return F.dropout(F.layer_norm(x, (500,), w), 0.1)
 
     x, w = leaf(3000, 500, dtype=torch.float32), leaf(500, dtype=torch.float32)
-    large = [each for each in saved_by(f, x, w) if each[1] == x.shape]
-    assert large == [(torch.bool, x.shape), (torch.float32, x.shape)]
+    # Under saved-tensor hooks PyTorch would draw the mask, so this asks the node.
+    saved = compiled(f)(x, w).grad_fn.saved_tensors
+    large = sorted((each.dtype for each in saved if each.shape == x.shape), key=str)
+    assert large == [torch.bool, torch.float32]
 
 
 @pytest.mark.parametrize("size", [4, 100_000])

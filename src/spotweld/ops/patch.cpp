@@ -161,6 +161,24 @@ std::optional<prim::View> view_within(const Layout& outer, const Layout& inner) 
   return map;
 }
 
+std::vector<Value> unravel(const Layout& joined, const std::vector<Value>& where,
+                           const Layout& outer) {
+  const Value zero = where.at(0).constant_like(0);
+  Value offset = zero;
+  for (size_t d = 0; d < where.size(); ++d) offset = offset + where[d] * joined.strides[d];
+  std::vector<size_t> order;
+  for (size_t d = 0; d < outer.sizes.size(); ++d) {
+    if (outer.sizes[d] > 1) order.push_back(d);
+  }
+  std::ranges::sort(order, std::greater(), [&](size_t d) { return outer.strides[d]; });
+  std::vector<Value> positions(outer.sizes.size(), zero);
+  for (const size_t d : order) {
+    positions[d] = offset / outer.strides[d];
+    offset = offset % outer.strides[d];
+  }
+  return positions;
+}
+
 Layout joined_for(const Layout& outer, const Layout& inner) {
   const auto placement = place(outer, inner);
   return placement && placement->has_merged() ? placement->merged : outer;

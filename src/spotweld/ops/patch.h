@@ -27,6 +27,10 @@ std::optional<prim::View> view_within(const Layout& outer, const Layout& inner);
 /// for `inner` to be a view of them.
 Layout joined_for(const Layout& outer, const Layout& inner);
 
+/// The positions in `outer` of the elements at `where` in `joined`, which `joined_for` gave for it.
+std::vector<Value> unravel(const Layout& joined, const std::vector<Value>& where,
+                           const Layout& outer);
+
 /// Whether `inner` is a range along each dimension of `outer`.
 bool is_box(const Layout& outer, const Layout& inner);
 

@@ -92,19 +92,29 @@ bool Storage::merge() {
   const auto writes = std::span(patches_).subspan(has_base() ? 1 : 0);
   Layout frame = has_base() ? patches_[0].layout : whole_;
   DType dtype = has_base() ? patches_[0].value.dtype() : dtype_;
+  int64_t touched = 0;
   for (const Patch& patch : writes) {
-    frame = joined_for(frame, patch.layout);
     dtype = std::max(dtype, patch.value.dtype());
+    touched += patch.value.count();
   }
-  const auto is_within = [&](const Patch& patch) { return view_within(frame, patch.layout); };
-  if (!std::ranges::all_of(writes, [&](const Patch& patch) { return is_within(patch).has_value(); }))
-    return false;
+  // Under another shape the tensor would be a new value, and so be copied. Large writes repay that,
+  // since they then need no division to find their places.
+  if (!dwarfs(element_count(frame.sizes), touched)) {
+    for (const Patch& patch : writes) frame = joined_for(frame, patch.layout);
+  }
+  const auto is_within = [&](const Patch& patch) {
+    return view_within(joined_for(frame, patch.layout), patch.layout).has_value();
+  };
+  if (!std::ranges::all_of(writes, is_within)) return false;
 
   Value merged = cast(has_base() ? extract(patches_[0], frame) : read_argument(frame), dtype);
   const auto reader = static_cast<int>(graph_->origins().size()) - 1;
   for (const Patch& patch : writes) {
     graph_->resume_origin(patch.origin);
-    merged = update(merged, positions_of(*graph_, *is_within(patch), patch.layout.sizes, frame.sizes),
+    const Layout joined = joined_for(frame, patch.layout);
+    const std::vector<Value> where = positions_of(
+        *graph_, view_within(joined, patch.layout).value(), patch.layout.sizes, joined.sizes);
+    merged = update(merged, joined == frame ? where : unravel(joined, where, frame),
                     cast(patch.value, dtype));
   }
   patches_ = {{frame, distinct(merged)}};

@@ -327,7 +327,7 @@ def test_type_as_op(target):
         return (x < s).type_as(y)
 
     [kernel] = target.one_kernel(f, target.randn(*IMAGES), target.randn(*IMAGES), 0.5).kernels
-    assert kernel.ir.count("buffer") == 2, "one read and one write"
+    assert kernel.ir.count("buffer") == 3, "it reads x and s, and writes once"
 
 
 def check_cast(target, source, result):

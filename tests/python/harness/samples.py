@@ -136,6 +136,7 @@ def _samples(dtype):
             (f"{blending} {'upsample_bicubic2d' * (rank == 2)}", (rank == 1,)),
         ):
             yield names, (source, [5] * rank, *corners), (source, None, *corners, [2.0] * rank)
+    yield "cosine_similarity", (x, turned())
     yield "mse_loss smooth_l1_loss huber_loss", (x, turned()), (x, turned(), 0)
     yield "soft_margin_loss", (x, fixed(2, 3).sign())
     yield "binary_cross_entropy", (unit, turned(low=0, high=1), fixed(3))
@@ -195,6 +196,9 @@ def _samples(dtype):
     yield "one_hot", (rows, 3)
     yield "index_fill", (x, 1, rows, 2.0)
     yield "index_add", (x, 0, rows, real(3, 3))
+    yield "index_copy", (x, 0, torch.tensor([1]), real(1, 3))
+    yield "scatter", (x, 1, whole(2, 1, high=3), positive), (x, 1, whole(2, 1, high=3), 2.0)
+    yield "masked_scatter", (x, mask, real(6))
     yield "scatter_add", (x, 1, whole(2, 3, high=3), positive)
 
     # Factories and random ops

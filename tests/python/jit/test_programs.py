@@ -234,7 +234,7 @@ def test_explain_lists_the_backward_pass():
 def convolutions():
     return nn.Sequential(
         *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True), nn.MaxPool2d(2)),
-        *(nn.Conv2d(8, 8, 3, padding=1, groups=2), nn.ReLU(True)),
+        *(nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.ReLU(True)),
         *(nn.Conv2d(8, 4, 1, stride=2, bias=False), nn.Sigmoid()),
     )
 

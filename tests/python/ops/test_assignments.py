@@ -55,7 +55,8 @@ def test_gradients(f, on_cpu):
 def test_the_last_of_repeated_positions_stays(on_cpu):
     index = randint(5, (300, 21))
     assert_matches_eager(lambda x, i, v: x.scatter_(0, i, v), randn(5, 21), index, randn(300, 21))
-    assert_matches_eager(assign, randn(5, 21), index[:, 0], randn(300, 21))
+    # With more elements eager shares them among threads, and any value may stay.
+    assert_matches_eager(assign, randn(5, 21), index[:100, 0], randn(100, 21))
 
 
 def test_a_bad_index_anywhere_leaves_the_argument_alone(on_cpu):
@@ -94,6 +95,8 @@ def through_views(table, rows, values):
     halves[0].index_copy_(0, rows, values)
     halves[1].index_add_(0, rows, halves[0][rows])
     table.view(-1)[3:90:7] += 1
+    table.view(-1).index_add_(0, rows, values[:, 0])
+    table.view(-1, 8)[rows] = values[:, :8]
     return halves[:, :9].sum(0)
 
 

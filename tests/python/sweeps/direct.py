@@ -42,7 +42,10 @@ class Direct:
 def call_directly(op, args, kwargs, **options):
     region, tensors = Direct(), list(tensors_in([args, list(kwargs.values())]))
     args, kwargs = tree_map_only(torch.Tensor, lambda _: region.argument(), (args, kwargs))
-    return region.run(region.call(op, args, kwargs), tensors, **options)
+    try:
+        return region.run(region.call(op, args, kwargs), tensors, strict=True, **options)
+    except _core.UnsupportedError as error:
+        raise Declined(str(error)) from error
 
 
 def _for_core(value):

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from typing import NamedTuple
 
 import torch
@@ -41,8 +42,11 @@ class Script(NamedTuple):
 
     def scripted(self):
         source = self.source(for_python=False)
-        for name in "gelu", "layer_norm", "dropout":
-            source = source.replace(f"F.{name}", f"torch.{name}")
+        source = source.replace("F.gelu", "torch._C._nn.gelu").replace("F.", "torch.")
+        # As it compiles, TorchScript deletes unused dropouts, and writes to what it takes for copies.
+        source = re.sub(r"type_as\((\w+)\)", r"to(\1.dtype)", source)
+        source = re.sub(r"torch.dropout\((\w+), 0.5, False\)", r"\1.to(\1.dtype)", source)
+        source = re.sub(r"(\w+) = torch.dropout.*", r"\g<0>\n    assert \1.dim() >= 0", source)
         return torch._C.CompilationUnit(source).f
 
     def checkpointed(self, function):

@@ -217,7 +217,10 @@ struct RunningNorm {
     const auto update = [&](const Tensor& running, Value measured) {
       if (measured.size(0) > 1) measured = mean(measured, dim_set(0));
       const Value old = running.value(measured.dtype());
-      op.write_unseen(running, detach(measured * momentum + old * (1 - momentum)));
+      const Value moved = detach(measured * momentum + old * (1 - momentum));
+      // Eager's instance norm updates copies, and writes those back by an op that autograd sees.
+      if (op.name() == "instance_norm") return op.write(running, moved);
+      op.write_unseen(running, moved);
     };
     if (running_mean) {
       update(*running_mean, m.mean);

@@ -60,8 +60,12 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   const Layout& whole = x.storage().whole();
   if (is_in_place(op) && dtype == x.dtype() && touched > 0 && x.count() > 0 && x.layout() != whole &&
       !whole.sizes.empty()) {
-    if (const auto map = view_within(whole, at_least_vector(x).layout())) {
-      op.write(x.view(whole), changed(x.view(whole), selection.through(*map, whole.sizes)));
+    const Layout inner = at_least_vector(x).layout();
+    const Layout joined = Storage::dwarfs(x.count(), touched) ? joined_for(whole, inner) : whole;
+    if (const auto map = view_within(joined, inner)) {
+      Selection part = selection.through(*map, joined.sizes);
+      if (joined != whole) part.where = unravel(joined, part.where, whole);
+      op.write(x.view(whole), changed(x.view(whole), part));
       return x;
     }
   }
