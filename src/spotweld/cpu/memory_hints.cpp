@@ -18,6 +18,8 @@ constexpr double kLeastStreamedBytes = 16 << 20;
 // So does a smaller one, among the inputs of a kernel that moves this much in all.
 constexpr double kLeastStreamedTraffic = 24e6;
 constexpr double kLeastStreamedBytesInTraffic = 4 << 20;
+// A row that starts inside a cache line shares that line with another, which streams cannot write.
+constexpr double kLeastUnalignedRowBytes = 2048;
 // The next row must fit in the nearest cache beside this one.
 constexpr double kLongestRowBytes = 16384;
 // A row that is read again comes from the second-level cache anyway, and the next may wait there.
@@ -194,7 +196,8 @@ void add_memory_hints(Kernel& kernel, Schedule& schedule) {
     const bool fills_lines = pieces * schedule.lanes * byte_size(store.dtype) >= kCacheLine;
     store.streams = fills_lines && hints.is_stream(store, least_streamed);
     if (store.streams && !hints.starts_rows_on_lines(store)) {
-      store.streams = hints.has_lanes_innermost(store);
+      const double row = kernel.volume(store.axes & schedule.vector_axes) * byte_size(store.dtype);
+      store.streams = hints.has_lanes_innermost(store) && row >= kLeastUnalignedRowBytes;
       schedule.aligns_rows |= store.streams;
     }
     if (!store.streams) prefetch(store);

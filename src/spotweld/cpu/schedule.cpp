@@ -89,7 +89,7 @@ class Scheduler {
       block_points_ = kBlockPointsInRows;
       return axis_set(*points);
     }
-    return choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements);
+    return choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements, machine_.has_masks);
   }
 
   /// Each task owns the rows that no other can reach, and adds to them in order.

@@ -13,14 +13,17 @@ namespace {
 constexpr double kFoldCost = 16;
 constexpr double kLoopCost = 4;
 constexpr double kTileCost = 8;
+// A store of a few lanes, on a processor without masks.
+constexpr double kPartialStoreCost = 32;
 
 class CostModel {
  public:
-  CostModel(const Kernel& kernel, int lanes, int64_t table_elements)
+  CostModel(const Kernel& kernel, int lanes, int64_t table_elements, bool has_masks)
       : kernel_(kernel),
         live_(live_exprs(kernel)),
         rows_(row_axes(kernel)),
         lanes_(lanes),
+        has_masks_(has_masks),
         table_elements_(static_cast<double>(table_elements)),
         reached_over_(kernel.size()) {
     for (const ExprId id : live_) {
@@ -51,7 +54,10 @@ class CostModel {
     for (const Effect& effect : kernel_.effects) {
       total += steps(effect.axes, vectors) *
                (2 + 2 * stride_penalty(effect.index, effect.axes & vectors));
-      if ((effect.axes & vectors) != 0) total += kernel_.volume(effect.axes & ~vectors) * kLoopCost;
+      if ((effect.axes & vectors) == 0) continue;
+      const double extent = kernel_.volume(effect.axes & vectors);
+      const bool is_partial = !has_masks_ && extent <= kShortStride && extent < lanes_;
+      total += kernel_.volume(effect.axes & ~vectors) * (is_partial ? kPartialStoreCost : kLoopCost);
     }
     return total;
   }
@@ -90,6 +96,7 @@ class CostModel {
   std::vector<ExprId> live_;
   AxisSet rows_;
   int lanes_;
+  bool has_masks_;
   double table_elements_;
   Table<AxisSet> reached_over_;  // The loops of a value's users.
   bool has_reductions_ = false;
@@ -105,8 +112,8 @@ AxisSet serial_axes(const Kernel& kernel) {
   return serial;
 }
 
-AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elements) {
-  const CostModel model(kernel, lanes, table_elements);
+AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elements, bool has_masks) {
+  const CostModel model(kernel, lanes, table_elements, has_masks);
   std::vector<AxisId> candidates = memory_order(kernel);
   std::ranges::reverse(candidates);
   AxisSet barred = serial_axes(kernel);
@@ -117,7 +124,7 @@ AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elemen
   while (true) {
     std::erase_if(candidates, [&](AxisId axis) { return has_axis(barred, axis); });
     if (candidates.empty()) return chosen;
-    // Small kernels take no time either way, and would change their minds with every size.
+    // The innermost axis is favoured, so that small kernels of all sizes share one piece of code.
     const AxisId innermost = candidates.front();
     const auto cost_with = [&](AxisId axis) {
       const double cost = model.cost(chosen | axis_set(axis));

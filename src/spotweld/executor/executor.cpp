@@ -243,7 +243,7 @@ class Interpreter {
     }
     const Operator& op = *instruction.op;
     // As part of a region, `x[step]` would need a plan for each step.
-    if (op.is_cut && long_loops_ > 0 && is_cut_of_existing(operands))
+    if (op.is_cut && long_loops_ > 0 && is_moving_cut(instruction, operands))
       return op.host->call(operands);
 
     std::string reason;
@@ -262,8 +262,11 @@ class Interpreter {
     return result;
   }
 
-  static bool is_cut_of_existing(std::span<const Value> operands) {
-    return operands[0].tensor() != nullptr && operands[0].tensor()->handle;
+  /// Of a tensor that exists, at a place that the program computes.
+  static bool is_moving_cut(const Instruction& instruction, std::span<const Value> operands) {
+    const uint64_t places = (uint64_t{1} << operands.size()) - 2;
+    return operands[0].tensor() != nullptr && operands[0].tensor()->handle &&
+           (instruction.literals & places) != places;
   }
 
   Value call_host(const Operator& op, std::span<const Value> operands) {

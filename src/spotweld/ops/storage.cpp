@@ -82,9 +82,17 @@ bool Storage::is_best_selected() const {
     touched += patch.value.count();
   }
   // Computing the base sweeps every element anyway.
-  const bool is_computed = has_base() && !scattered_count(patches_[0].value) &&
-                           !(*graph_)[unmarked(*graph_, patches_[0].value.id())].is_arbitrary();
-  return is_computed || !dwarfs(element_count(whole_.sizes), touched);
+  return has_computed_base() || !dwarfs(element_count(whole_.sizes), touched);
+}
+
+bool Storage::has_computed_base() const {
+  return has_base() && !scattered_count(patches_[0].value) &&
+         !(*graph_)[unmarked(*graph_, patches_[0].value.id())].is_arbitrary();
+}
+
+bool Storage::is_worth_unravelling(int64_t elements, int64_t touched) {
+  constexpr int64_t kCopiesPerDivision = 16;
+  return dwarfs(elements, kCopiesPerDivision * touched);
 }
 
 bool Storage::merge() {
@@ -97,9 +105,7 @@ bool Storage::merge() {
     dtype = std::max(dtype, patch.value.dtype());
     touched += patch.value.count();
   }
-  // Under another shape the tensor would be a new value, and so be copied. Large writes repay that,
-  // since they then need no division to find their places.
-  if (!dwarfs(element_count(frame.sizes), touched)) {
+  if (has_computed_base() || !is_worth_unravelling(element_count(frame.sizes), touched)) {
     for (const Patch& patch : writes) frame = joined_for(frame, patch.layout);
   }
   const auto is_within = [&](const Patch& patch) {

@@ -29,6 +29,9 @@ class Storage {
   /// Whether so few elements were written that a sweep of all would take far longer.
   bool is_barely_touched() const { return dwarfs(element_count(whole_.sizes), touched_); }
   static bool dwarfs(int64_t elements, int64_t touched);
+  /// For a write through a view that joins dimensions. Under that shape the tensor is a new value,
+  /// and so is copied. Under its own, each position takes a division.
+  static bool is_worth_unravelling(int64_t elements, int64_t touched);
 
   /// Tells the views of this memory apart.
   int number_a_view() { return ++views_; }
@@ -44,6 +47,7 @@ class Storage {
   Value read_nothing(const Dims& sizes) const;
   Value read_argument(const Layout& layout) const;
   bool has_base() const { return !patches_.empty() && covers(patches_[0].layout, whole_); }
+  bool has_computed_base() const;
   bool is_best_selected() const;
   /// Makes the patches one, by updates, unless some do not lie within `whole_`.
   bool merge();

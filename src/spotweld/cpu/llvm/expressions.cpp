@@ -136,6 +136,16 @@ Expressions::Parts Expressions::local_parts(const ExprNode& stage) {
   return {b_.mul(parts.uniform, b_.i64(schedule_.width())), 1, {}};
 }
 
+/// Where masks are slow, a condition that all lanes share is better tested by a branch.
+void Expressions::add_conditions(ExprId id, int copy, Reg& mask, Reg& flag) {
+  const ExprNode& node = kernel_[id];
+  const auto join = [&](Reg& all, Reg next) { all = all == nullptr ? next : b_.bit_and(all, next); };
+  if (b_.machine().has_masks) return join(mask, vector(id, copy));
+  if (!varies(id)) return join(flag, scalar(id));
+  if (node.kind != ExprKind::Apply || node.fn != Fn::And) return join(mask, vector(id, copy));
+  for (const ExprId operand : node.operands) add_conditions(operand, copy, mask, flag);
+}
+
 Reg Expressions::load(ExprId id, Reg base, const Parts& parts, int copy) {
   const ExprNode& node = kernel_[id];
   const bool is_local = node.kind == ExprKind::Stage;
@@ -148,11 +158,14 @@ Reg Expressions::load(ExprId id, Reg base, const Parts& parts, int copy) {
     if (run > 1 || (address.offsets != nullptr && !has_mask && !b_.machine().has_masks))
       return (runs_[{id, copy}] = load_runs(b_, address, run, step_.mask))[0];
     Reg mask = is_local ? nullptr : step_.mask;
-    if (has_mask) {
-      Reg wanted = vector(node.operands[0], copy);
-      mask = mask == nullptr ? wanted : b_.bit_and(mask, wanted);
-    }
-    return load_vector(b_, address, mask);
+    Reg is_wanted = nullptr;
+    if (has_mask) add_conditions(node.operands[0], copy, mask, is_wanted);
+    if (is_wanted == nullptr) return load_vector(b_, address, mask);
+    Reg value = LLVMConstNull(LLVMVectorType(element, static_cast<unsigned>(address.lanes)));
+    b_.branch(
+        LLVMBuildNot(b_, is_wanted, ""), {&value}, [] {},
+        [&] { value = load_vector(b_, address, mask); });
+    return value;
   }
   if (!has_mask) return b_.load(element, b_.offset(element, base, parts.uniform));
   // The parameters can always be read, and stand in for an address that cannot.

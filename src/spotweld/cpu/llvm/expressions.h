@@ -72,6 +72,7 @@ class Expressions {
   Reg index_value(const Parts& parts, Type element, int copy, bool as_vector);
   VectorAddress address_of(Reg base, DType dtype, const Parts& parts, int copy);
   Parts local_parts(const ExprNode& stage);
+  void add_conditions(ExprId id, int copy, Reg& mask, Reg& flag);
   Reg load(ExprId id, Reg base, const Parts& parts, int copy);
   Reg step_of(const Index& index, AxisId axis);
 

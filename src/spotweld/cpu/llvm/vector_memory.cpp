@@ -150,9 +150,11 @@ Reg load_vector(Builder& b, const VectorAddress& address, Reg mask) {
         "llvm.masked.gather", {type, LLVMTypeOf(pointers)},
         {pointers, unaligned(b), or_all_lanes(b, mask, address.lanes), LLVMConstNull(type)});
   }
-  Reg value = LLVMGetPoison(type);
+  Reg value = LLVMConstNull(type);
+  const auto masked = [&] { value = load_strided(b, address, mask); };
   with_mask(
-      b, mask, {&value}, [&] { value = load_strided(b, address, mask); },
+      b, mask, {&value},
+      [&] { b.machine().has_masks ? masked() : b.branch(b.any(mask), {&value}, masked, [] {}); },
       [&] { value = load_strided(b, address, nullptr); });
   return value;
 }

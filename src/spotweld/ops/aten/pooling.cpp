@@ -138,6 +138,8 @@ class Pooling {
     if (std::ranges::any_of(sweeps_, [](const Sweep& s) { return s.stride == 0; }))
       refuse_large_scatter();
     // Lanes would run along a row, and load its elements one by one.
+    if (sweeps_.back().stride == 0 && adjacent_channels() < kVectorOfChannels)
+      refuse_if_large("at windows of uneven sizes");
     const bool is_thin = adjacent_channels() > 1 && adjacent_channels() < kVectorOfChannels;
     if (is_thin && sweeps_.back().stride > 1 && sweeps_.back().taps <= 3)
       refuse_if_large("at small strided windows on a few interleaved channels");

@@ -61,7 +61,7 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   if (is_in_place(op) && dtype == x.dtype() && touched > 0 && x.count() > 0 && x.layout() != whole &&
       !whole.sizes.empty()) {
     const Layout inner = at_least_vector(x).layout();
-    const Layout joined = Storage::dwarfs(x.count(), touched) ? joined_for(whole, inner) : whole;
+    const Layout joined = Storage::is_worth_unravelling(x.count(), touched) ? joined_for(whole, inner) : whole;
     if (const auto map = view_within(joined, inner)) {
       Selection part = selection.through(*map, joined.sizes);
       if (joined != whole) part.where = unravel(joined, part.where, whole);
