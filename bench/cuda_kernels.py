@@ -33,7 +33,7 @@ import torch
 
 from scoreboard import names_of, required_bytes
 from spotweld import _core
-from spotweld._explain import explain_for
+from spotweld._explain.explainer import explain_for
 from workloads import WORKLOADS
 
 ARCHITECTURES = 80, 90

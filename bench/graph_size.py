@@ -13,7 +13,7 @@ import torch
 
 import spotweld
 from spotweld import _core
-from spotweld._runtime import HOST
+from spotweld._torch.connection import HOST
 
 
 class Recorder:

@@ -23,7 +23,7 @@ def cycles_in(uses: Uses) -> list[str]:
 
 
 def include_faults(root: Path) -> list[str]:
-    calls = re.findall(r"^\s*spotweld_folder\(([\w\s]+)\)", (root / MAP).read_text("utf-8"), re.M)
+    calls = re.findall(r"^\s*spotweld_folder\(([\w\s/]+)\)", (root / MAP).read_text("utf-8"), re.M)
     links = {folder: set(linked) for folder, *linked in map(str.split, calls)}
     if cycles := cycles_in(links):
         return cycles
@@ -31,16 +31,20 @@ def include_faults(root: Path) -> list[str]:
     for folder in graphlib.TopologicalSorter(links).static_order():
         reach[folder] = {folder}.union(*(reach[each] for each in links.get(folder, ())))
 
+    def folder_of(path: str) -> str | None:
+        return next((folder for folder in links if path.startswith(f"{folder}/")), None)
+
     faults = []
     for path in sorted(p for p in (root / "src/spotweld").glob("*/**/*") if p.is_file()):
         name = path.relative_to(root).as_posix()
-        folder = name.split("/")[2]
-        if folder not in links:
+        folder = folder_of(name.removeprefix("src/spotweld/"))
+        if folder is None:
             faults.append(f"{name}: {MAP} does not list its folder")
             continue
         for number, line in enumerate(path.read_text("utf-8").split("\n"), 1):
-            match = re.match(r'\s*#\s*include ["<](?:spotweld/(\w+)|(bindings|\.\.))/', line)
-            if match and (used := match[1] or match[2]) not in reach[folder]:
+            match = re.match(r'\s*#\s*include ["<](?:spotweld/(\w+/.*)|(bindings|\.\.)/)', line)
+            used = match and (match[2] or folder_of(match[1]) or match[1].split("/")[0])
+            if used and used not in reach[folder]:
                 faults.append(f"{name}:{number}: {MAP} does not let {folder}/ use {used}/")
     return faults
 

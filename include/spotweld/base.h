@@ -17,13 +17,13 @@ namespace spotweld {
 namespace api {
 struct Access;
 struct CallState;
-class Plans;
+class Compiled;
 class Recording;
 struct TargetState;
 }  // namespace api
 
-/// The version of the binary interface. Write `spotweld::Graph`, not `spotweld::v1::Graph`.
-namespace v1 {
+/// Write `spotweld::Graph`, not `spotweld::cxx::Graph`.
+namespace cxx {
 
 /// What every function throws for a mistake. The message names the cause.
 class SPOTWELD_API Error : public std::runtime_error {
@@ -42,11 +42,11 @@ class SPOTWELD_API Error : public std::runtime_error {
   Kind kind_;
 };
 
-}  // namespace v1
+}  // namespace cxx
 
 // The compiler has a Graph, a Value and a Target of its own.
 #ifndef SPOTWELD_BUILDING_LIBRARY
-using namespace v1;
+using namespace cxx;
 #endif
 
 }  // namespace spotweld

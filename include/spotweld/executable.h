@@ -10,11 +10,11 @@
 #include "spotweld/graph.h"
 #include "spotweld/target.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 struct KernelInfo {
   std::vector<std::string> ops;  ///< Those that it computes, in program order.
-  /// "blas", "whole" for a kernel of the caller's, or else that of generated code: "pointwise".
+  /// "whole" for a kernel of the caller's, or else that of generated code: "pointwise", "tiles".
   std::string schedule;
 };
 
@@ -46,9 +46,9 @@ class SPOTWELD_API Executable {
 
  private:
   friend struct api::Access;
-  explicit Executable(std::shared_ptr<api::Plans> plans) : plans_(std::move(plans)) {}
+  explicit Executable(std::shared_ptr<api::Compiled> compiled) : compiled_(std::move(compiled)) {}
 
-  std::shared_ptr<api::Plans> plans_;
+  std::shared_ptr<api::Compiled> compiled_;
 };
 
 /// Makes machine code for the graph as it is now.
@@ -58,4 +58,4 @@ SPOTWELD_API Executable compile(const Graph& graph, const Target& target = Targe
 /// signatures "planned".
 SPOTWELD_API std::map<std::string, int64_t> stats();
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

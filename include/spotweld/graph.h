@@ -12,7 +12,7 @@
 
 #include "spotweld/tensor.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 /// A tensor in a graph. A copy is another name for it, and keeps the graph alive.
 class SPOTWELD_API Value {
@@ -121,4 +121,4 @@ SPOTWELD_API std::vector<std::string> op_names();
 SPOTWELD_API std::vector<Value> grad(const Value& y, const std::vector<Value>& xs,
                                      const std::optional<Value>& cotangent = none);
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

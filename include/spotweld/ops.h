@@ -7,7 +7,7 @@
 
 #include "spotweld/graph.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 /// A Value or a number. An op needs at least one Value.
 struct Term : Operand {
@@ -85,4 +85,4 @@ SPOTWELD_API Value detach(const Value& x);
 /// Overwrites a tensor, or the part that a view shows. An input changes in the caller's memory.
 SPOTWELD_API void assign(const Value& destination, const Term& source);
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

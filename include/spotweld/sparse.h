@@ -5,7 +5,7 @@
 #include "spotweld/target.h"
 #include "spotweld/tensor.h"
 
-namespace spotweld::v1::sparse {
+namespace spotweld::cxx::sparse {
 
 /// One that the caller makes borrows its memory. A result owns it, together with its copies.
 class SPOTWELD_API Coo {
@@ -38,4 +38,4 @@ SPOTWELD_API Coo mul(const Coo& x, const Coo& y, const Target& target = Target::
 SPOTWELD_API Coo mul(const Coo& x, const Tensor& y, const Target& target = Target::cpu());
 SPOTWELD_API Coo coalesce(const Coo& x, const Target& target = Target::cpu());
 
-}  // namespace spotweld::v1::sparse
+}  // namespace spotweld::cxx::sparse

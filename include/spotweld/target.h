@@ -10,7 +10,7 @@
 
 #include "spotweld/tensor.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 /// One call of an op that a target may keep whole. Its operands are valid, and are found by their
 /// position in the op's ATen schema. Asking for one as what it is not throws.
@@ -84,4 +84,4 @@ class SPOTWELD_API Target {
   std::shared_ptr<const api::TargetState> state_;
 };
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

@@ -11,7 +11,7 @@
 
 #include "spotweld/base.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 /// A Bool is one byte, which is 0 or 1.
 enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
@@ -105,4 +105,4 @@ class SPOTWELD_API Tensor {
   bool is_writable_ = false;
 };
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

@@ -23,26 +23,26 @@ __all__ = [
 
 _SUBMODULES = ("_core", "sparse", "testing")
 _HOMES = {
-    "Explanation": "_explain",
-    "Fallback": "_survey",
-    "Kernel": "_explain",
+    "Explanation": "_explain.explainer",
+    "Fallback": "_dynamo.survey",
+    "Kernel": "_explain.explainer",
     "UnsupportedError": "_core",
-    "backend": "_backend",
+    "backend": "_dynamo.backend",
     "config": "_options",
-    "explain": "_explain",
-    "jit": "_jit.programs",
+    "explain": "_explain.explainer",
+    "jit": "_torchscript.programs",
     "stats": "_stats",
 }
 
 if TYPE_CHECKING:
     from spotweld import sparse, testing
-    from spotweld._backend import backend
+    from spotweld._dynamo.backend import backend
     from spotweld._core import UnsupportedError
-    from spotweld._explain import Explanation, Kernel, explain
-    from spotweld._jit.programs import jit
+    from spotweld._explain.explainer import Explanation, Kernel, explain
+    from spotweld._torchscript.programs import jit
     from spotweld._options import config
     from spotweld._stats import stats
-    from spotweld._survey import Fallback
+    from spotweld._dynamo.survey import Fallback
 else:
 
     def __getattr__(name: str) -> object:

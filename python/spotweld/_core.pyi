@@ -29,13 +29,13 @@ class MemoryFormat(enum.Enum):
 class Ref:
     id: int
 
-class Trial:
-    results: list[tuple[DType, list[int]]]
-    strides: list[list[int]]
-    written: list[int]
-    computes: bool
-    primitives: int
-    draws: bool
+class OpFacts:
+    refusal: str
+    is_supported: bool
+    is_library: bool
+    kind: NodeKind
+    writes: list[int]
+    results: list[tuple[DType, list[int], list[int]] | None]
 
 class Conventions:
     def __init__(
@@ -50,6 +50,7 @@ class Conventions:
         tensor_bounds_pass_ties: bool = False,
         fmax_favours_first: bool = False,
         ignores_lone_nan_bound: bool = False,
+        has_matrix_units: bool = False,
     ) -> None: ...
 
 class Residence:
@@ -59,9 +60,7 @@ class Residence:
 class Program:
     default_dtype: DType
     residence: Residence
-    def trial(self, examples: list[object], /) -> Trial: ...
-    def require_decomposable(self, options: Options, /) -> None: ...
-    def notices_strides(self) -> bool: ...
+    def classify(self, examples: list[object], options: Options, /) -> OpFacts: ...
 
 class ProgramBuilder:
     def add_argument(self) -> Ref: ...
@@ -79,49 +78,36 @@ class NodeKind(enum.Enum):
     INPUT = ...
     COMPUTE = ...
     VIEW = ...
-    FOREIGN = ...
+    FALLBACK = ...
     BARRIER = ...
 
-class NodeFacts:
-    def __init__(
+class HostStep:
+    nodes: list[int]
+    program: Program | None
+    inputs: list[int]
+    outputs: list[int]
+    donated: list[int]
+
+class HostGraph:
+    def add_slot(self) -> int: ...
+    def add_node(
         self,
         kind: NodeKind,
+        op: OpFacts | None,
+        program: Program | None,
         inputs: Sequence[int],
         aliases: Sequence[int],
         writes: Sequence[int],
+        arguments: Sequence[int],
+        results: Sequence[int],
         bytes: int,
-        primitives: int,
         draws: bool,
         device: int,
+        location: str,
+        is_tracked: bool,
+        is_constant: bool,
     ) -> None: ...
-
-class Step:
-    fused: bool
-    nodes: list[int]
-
-def form_regions(nodes: Sequence[NodeFacts], single_ops: bool, /) -> list[Step]: ...
-def last_changes(nodes: Sequence[NodeFacts], /) -> list[int]: ...
-
-class LayoutRole(enum.Enum):
-    FIXED = ...
-    FOLLOWS = ...
-    CONVOLUTION = ...
-
-class LayoutFacts:
-    def __init__(self, role: LayoutRole, inputs: Sequence[int], returns: int, /) -> None: ...
-
-class Restoration:
-    before: int
-    names: list[int]
-
-class LayoutPlan:
-    convolutions: list[int]
-    restorations: list[Restoration]
-
-def is_channels_last_worthwhile(
-    dtype: DType, input: Sequence[int], weight: Sequence[int], output: Sequence[int], /
-) -> bool: ...
-def plan_channels_last(nodes: Sequence[LayoutFacts], /) -> LayoutPlan: ...
+    def build_regions(self, single_ops: bool, /) -> list[HostStep]: ...
 
 class Options:
     keep_float32: bool
@@ -131,6 +117,8 @@ class Options:
     synchronize: bool
     eager_random: bool
     strict: bool
+    freeze: bool
+    winograd: bool
 
 class GridReport:
     blocks: int

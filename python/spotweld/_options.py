@@ -42,6 +42,8 @@ class Options(NamedTuple):
     cuda: bool = False
     synchronize: bool = False
     eager_random: bool = False
+    freeze: bool = False
+    winograd: bool = False
 
     def updated(self, changes: Mapping[str, object]) -> "Options":
         return self._replace(**{name: _checked(name, value) for name, value in changes.items()})
@@ -55,6 +57,8 @@ class Options(NamedTuple):
         core.synchronize = self.synchronize
         core.eager_random = self.eager_random
         core.strict = self.strict
+        core.freeze = self.freeze
+        core.winograd = self.winograd
         return core
 
 

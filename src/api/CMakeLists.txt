@@ -2,24 +2,23 @@
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-include(${PROJECT_SOURCE_DIR}/cmake/cblas.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(spotweld_library SHARED ${sources})
 add_library(spotweld::spotweld ALIAS spotweld_library)
 set_target_properties(spotweld_library PROPERTIES
   OUTPUT_NAME spotweld EXPORT_NAME spotweld DEFINE_SYMBOL SPOTWELD_BUILDING_LIBRARY
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION}
   INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_features(spotweld_library PUBLIC cxx_std_20)
 target_include_directories(spotweld_library PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(spotweld_library PRIVATE spotweld_sparse spotweld_cblas)
+target_link_libraries(spotweld_library PRIVATE spotweld_sparse_cpu)
 
 # The host may have an LLVM of its own, so ours must not be visible.
 if(APPLE)
   foreach(prefix N NK TIN TSN TVN)
-    target_link_options(spotweld_library PRIVATE LINKER:-exported_symbol,__Z${prefix}8spotweld2v1*)
+    target_link_options(spotweld_library PRIVATE LINKER:-exported_symbol,__Z${prefix}8spotweld3cxx*)
   endforeach()
 elseif(UNIX)
   # The default pool's threads outlive a dlclose, so their code must too.

@@ -1,13 +1,13 @@
 // The class Call of spotweld/target.h.
 #include "api/conversions.h"
-#include "api/planning/target_state.h"
+#include "api/target_state.h"
 
 namespace spotweld::api {
 namespace {
 
 const Operand& operand_at(const CallState& state, size_t position) {
   static const Operand none;
-  const std::vector<Operand>& operands = state.composite.call.operands;
+  const std::vector<Operand>& operands = state.typed.call.operands;
   return position < operands.size() ? operands[position] : none;
 }
 
@@ -15,7 +15,7 @@ template <typename T>
 const T& expect(const CallState& state, size_t position, const Operand& operand, const char* kind) {
   const T* value = std::get_if<T>(&operand.value);
   if (value == nullptr)
-    refuse("operand {} of {} is not {}", position, to_string(state.composite), kind);
+    refuse("operand {} of {} is not {}", position, to_string(state.typed), kind);
   return *value;
 }
 
@@ -24,30 +24,30 @@ const T& expect(const CallState& state, size_t position, const char* kind) {
   return expect<T>(state, position, operand_at(state, position), kind);
 }
 
-v1::Tensor lend(const CallState& state, const Composite::Tensor& tensor,
+cxx::Tensor lend(const CallState& state, const TensorType& tensor,
                 std::span<void* const> addresses, size_t index, bool is_writable) {
   if (!state.has_memory)
-    refuse("{} has no memory until its kernel runs", to_string(state.composite));
-  const v1::DType dtype = to_public(tensor.dtype);
+    refuse("{} has no memory until its kernel runs", to_string(state.typed));
+  const cxx::DType dtype = to_public(tensor.dtype);
   if (is_writable) return {dtype, addresses[index], tensor.layout.sizes};
   return {dtype, static_cast<const void*>(addresses[index]), tensor.layout.sizes};
 }
 
-v1::Tensor lend_input(const CallState& state, Ref ref) {
-  const Composite::Tensor& input = state.composite.inputs[ref.id];
+cxx::Tensor lend_input(const CallState& state, Ref ref) {
+  const TensorType& input = state.typed.inputs[ref.id];
   return lend(state, input, state.inputs, ref.id, input.is_written);
 }
 
 }  // namespace
 }  // namespace spotweld::api
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 using api::expect;
 
-const std::string& Call::op() const { return state_.composite.call.op; }
+const std::string& Call::op() const { return state_.typed.call.op; }
 
-std::string Call::to_string() const { return spotweld::to_string(state_.composite); }
+std::string Call::to_string() const { return spotweld::to_string(state_.typed); }
 
 bool Call::has(size_t operand) const {
   return !std::holds_alternative<std::monostate>(api::operand_at(state_, operand).value);
@@ -58,7 +58,7 @@ bool Call::is_tensor(size_t operand) const {
 }
 
 Type Call::type(size_t operand) const {
-  const auto& input = state_.composite.inputs[expect<Ref>(state_, operand, "a tensor").id];
+  const auto& input = state_.typed.inputs[expect<Ref>(state_, operand, "a tensor").id];
   return api::to_public(input.dtype, input.layout.sizes);
 }
 
@@ -82,7 +82,7 @@ const std::string& Call::text(size_t operand) const {
 
 std::vector<Type> Call::result_types() const {
   std::vector<Type> types;
-  for (const auto& output : state_.composite.outputs)
+  for (const auto& output : state_.typed.outputs)
     types.push_back(api::to_public(output.dtype, output.layout.sizes));
   return types;
 }
@@ -100,9 +100,9 @@ std::vector<Tensor> Call::tensors(size_t operand) const {
 }
 
 Tensor Call::result(size_t index) const {
-  if (index >= state_.composite.outputs.size())
+  if (index >= state_.typed.outputs.size())
     api::refuse("{} has no result {}", to_string(), index);
-  return api::lend(state_, state_.composite.outputs[index], state_.outputs, index, true);
+  return api::lend(state_, state_.typed.outputs[index], state_.outputs, index, true);
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

@@ -5,15 +5,15 @@
 namespace spotweld::api {
 namespace {
 
-template <v1::DType kPublic, DType kCore>
+template <cxx::DType kPublic, DType kCore>
 constexpr bool kIsSame = static_cast<int>(kPublic) == static_cast<int>(kCore);
-static_assert(kIsSame<v1::DType::Bool, DType::Bool> && kIsSame<v1::DType::I64, DType::I64> &&
-              kIsSame<v1::DType::BF16, DType::BF16> && kIsSame<v1::DType::F64, DType::F64>);
+static_assert(kIsSame<cxx::DType::Bool, DType::Bool> && kIsSame<cxx::DType::I64, DType::I64> &&
+              kIsSame<cxx::DType::BF16, DType::BF16> && kIsSame<cxx::DType::F64, DType::F64>);
 
 }  // namespace
 
-v1::Error to_public(const Error& error) {
-  using Kind = v1::Error::Kind;
+cxx::Error to_public(const Error& error) {
+  using Kind = cxx::Error::Kind;
   switch (error.kind()) {
     case ErrorKind::Index: return {Kind::Index, error.what()};
     case ErrorKind::NotImplemented:
@@ -23,12 +23,12 @@ v1::Error to_public(const Error& error) {
   }
 }
 
-DType to_core(v1::DType dtype) {
-  if (dtype > v1::DType::F64) refuse("{} is not a dtype", static_cast<int>(dtype));
+DType to_core(cxx::DType dtype) {
+  if (dtype > cxx::DType::F64) refuse("{} is not a dtype", static_cast<int>(dtype));
   return static_cast<DType>(dtype);
 }
 
-void require_valid(const v1::Type& type) {
+void require_valid(const cxx::Type& type) {
   to_core(type.dtype);
   int64_t count = 1;
   for (const int64_t size : type.sizes) {

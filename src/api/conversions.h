@@ -1,4 +1,4 @@
-// Between the public types, in the namespace v1, and the compiler's own.
+// Between the public types, in the namespace cxx, and the compiler's own.
 #pragma once
 #include "spotweld/support/error.h"
 #include "spotweld/support/layout.h"
@@ -11,10 +11,10 @@ namespace spotweld::api {
 /// Throws the public error for a caller's mistake.
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw v1::Error(v1::Error::Kind::Invalid, fmt::format(format, std::forward<Args>(args)...));
+  throw cxx::Error(cxx::Error::Kind::Invalid, fmt::format(format, std::forward<Args>(args)...));
 }
 
-v1::Error to_public(const Error& error);
+cxx::Error to_public(const Error& error);
 
 /// Runs `work`, and lets no error of the compiler's own type out.
 template <typename Work>
@@ -27,12 +27,12 @@ auto with_public_errors(Work work) {
 }
 
 /// Refuses a number that is no dtype's.
-DType to_core(v1::DType dtype);
-inline Dims to_core(const v1::Dims& dims) { return {dims.begin(), dims.end()}; }
-inline v1::DType to_public(DType dtype) { return static_cast<v1::DType>(dtype); }
-inline v1::Type to_public(DType dtype, const Dims& sizes) { return {to_public(dtype), sizes}; }
+DType to_core(cxx::DType dtype);
+inline Dims to_core(const cxx::Dims& dims) { return {dims.begin(), dims.end()}; }
+inline cxx::DType to_public(DType dtype) { return static_cast<cxx::DType>(dtype); }
+inline cxx::Type to_public(DType dtype, const Dims& sizes) { return {to_public(dtype), sizes}; }
 
-inline Layout layout_of(const v1::Tensor& tensor) {
+inline Layout layout_of(const cxx::Tensor& tensor) {
   return {to_core(tensor.sizes()), to_core(tensor.strides())};
 }
 
@@ -40,6 +40,6 @@ inline Layout layout_of(const v1::Tensor& tensor) {
 constexpr int64_t kMostElements = int64_t{1} << 48;
 
 /// Refuses a bad dtype, a negative size, and too many elements.
-void require_valid(const v1::Type& type);
+void require_valid(const cxx::Type& type);
 
 }  // namespace spotweld::api

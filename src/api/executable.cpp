@@ -4,9 +4,9 @@
 
 #include "api/access.h"
 #include "api/conversions.h"
-#include "api/planning/overlap.h"
-#include "api/planning/plans.h"
-#include "api/planning/recording.h"
+#include "api/overlap.h"
+#include "api/compiled.h"
+#include "api/recording.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld::api {
@@ -34,43 +34,43 @@ std::vector<uint64_t> seeds_for(int count, std::optional<uint64_t> seed) {
   return seeds;
 }
 
-std::vector<void*> addresses_of(const std::vector<v1::Tensor>& tensors) {
+std::vector<void*> addresses_of(const std::vector<cxx::Tensor>& tensors) {
   std::vector<void*> addresses;
   addresses.reserve(tensors.size() + 1);
-  for (const v1::Tensor& tensor : tensors) addresses.push_back(const_cast<void*>(tensor.address()));
+  for (const cxx::Tensor& tensor : tensors) addresses.push_back(const_cast<void*>(tensor.address()));
   return addresses;
 }
 
 }  // namespace
 }  // namespace spotweld::api
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 void Executable::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                      std::optional<uint64_t> seed) const {
   api::with_public_errors([&] {
-    const auto plan = plans_->plan_for(inputs, outputs);
-    api::require_safe_writes(inputs, plan->written, outputs);
+    const auto plan = compiled_->plan_for(inputs, outputs);
+    api::require_safe_writes(inputs, plan->executable.plan().written_arguments, outputs);
     std::vector<uint64_t> seeds = api::seeds_for(plan->seed_count, seed);
     std::vector<void*> arguments = api::addresses_of(inputs);
+    const std::vector<void*> destinations = api::addresses_of(outputs);
+    arguments.insert(arguments.end(), destinations.begin(), destinations.end());
     arguments.push_back(seeds.data());
-    plan->executable.run({arguments, api::addresses_of(outputs)}, plans_->threads());
+    plan->executable.run({arguments, destinations}, compiled_->threads());
   });
 }
 
-std::vector<Type> Executable::input_types() const { return plans_->input_types(); }
+std::vector<Type> Executable::input_types() const { return compiled_->input_types(); }
 
 std::vector<Type> Executable::output_types(const std::vector<Type>& inputs) const {
-  return api::with_public_errors([&] { return plans_->output_types(inputs); });
+  return api::with_public_errors([&] { return compiled_->output_types(inputs); });
 }
 
 std::vector<KernelInfo> Executable::kernels() const {
-  const api::Plan& plan = plans_->declared_plan();
-  auto whole = plan.whole_schedules.begin();
+  const auto& executable = compiled_->declared_plan().executable;
   std::vector<KernelInfo> kernels;
-  for (KernelReport& report : api::with_public_errors([&] { return plan.executable.report(); }))
-    kernels.push_back(
-        {std::move(report.ops), report.schedule == "whole" ? *whole++ : report.schedule});
+  for (KernelReport& report : api::with_public_errors([&] { return executable.report(); }))
+    kernels.push_back({std::move(report.ops), std::move(report.schedule)});
   return kernels;
 }
 
@@ -87,7 +87,7 @@ std::string Executable::explain() const {
 
 Executable compile(const Graph& graph, const Target& target) {
   return api::Access::executable(api::with_public_errors([&] {
-    return std::make_shared<api::Plans>(api::Access::recording(graph).steps(),
+    return std::make_shared<api::Compiled>(api::Access::recording(graph).recorded(),
                                         api::Access::state(target));
   }));
 }
@@ -100,4 +100,4 @@ std::map<std::string, int64_t> stats() {
           {"planned", counters.planned}};
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

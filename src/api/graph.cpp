@@ -4,18 +4,22 @@
 
 #include "api/access.h"
 #include "api/conversions.h"
-#include "api/planning/own_ops.h"
-#include "api/planning/recording.h"
+#include "api/recording.h"
+#include "spotweld/ir/printer.h"
+#include "spotweld/ops/loaded_graph.h"
+#include "spotweld/ops/schemas.h"
+#include "spotweld/ops/standalone.h"
+#include "spotweld/ops/table.h"
 
 namespace spotweld::api {
 namespace {
 
-const std::shared_ptr<Recording>& recording_of(const v1::Value& value) {
+const std::shared_ptr<Recording>& recording_of(const cxx::Value& value) {
   if (!Access::recording(value)) refuse("a Value was used before it was assigned");
   return Access::recording(value);
 }
 
-Ref ref_in(const Recording& recording, const v1::Value& value) {
+Ref ref_in(const Recording& recording, const cxx::Value& value) {
   if (recording_of(value).get() != &recording)
     refuse("the value {} belongs to another graph", to_string(value.type()));
   return {Access::id(value)};
@@ -25,41 +29,44 @@ struct OperandConverter {
   const Recording& recording;
 
   Operand operator()(std::monostate /*none*/) const { return {}; }
-  Operand operator()(const v1::Value& value) const { return {ref_in(recording, value)}; }
+  Operand operator()(const cxx::Value& value) const { return {ref_in(recording, value)}; }
   Operand operator()(const std::string& text) const { return {text}; }
-  Operand operator()(v1::DType dtype) const { return {to_core(dtype)}; }
-  Operand operator()(v1::MemoryFormat format) const {
-    if (format > v1::MemoryFormat::ChannelsLast3d)
+  Operand operator()(cxx::DType dtype) const { return {to_core(dtype)}; }
+  Operand operator()(cxx::MemoryFormat format) const {
+    if (format > cxx::MemoryFormat::ChannelsLast3d)
       refuse("{} is not a memory format", static_cast<int>(format));
     return {static_cast<MemoryFormat>(format)};
   }
-  Operand operator()(const v1::Operand::List& list) const { return {items(list)}; }
+  Operand operator()(const cxx::Operand::List& list) const { return {items(list)}; }
   template <typename Number>
   Operand operator()(Number number) const {
     return {Scalar(number)};
   }
 
-  Operand::List items(const v1::Operand::List& list) const {
+  Operand::List items(const cxx::Operand::List& list) const {
     Operand::List converted;
-    for (const v1::Operand& item : list) converted.push_back(std::visit(*this, item.value));
+    for (const cxx::Operand& item : list) converted.push_back(std::visit(*this, item.value));
     return converted;
   }
 };
 
-const v1::Value* first_value(const v1::Operand::List& operands) {
-  for (const v1::Operand& operand : operands) {
-    const auto* list = std::get_if<v1::Operand::List>(&operand.value);
-    const auto* value = list ? first_value(*list) : std::get_if<v1::Value>(&operand.value);
+const cxx::Value* first_value(const cxx::Operand::List& operands) {
+  for (const cxx::Operand& operand : operands) {
+    const auto* list = std::get_if<cxx::Operand::List>(&operand.value);
+    const auto* value = list ? first_value(*list) : std::get_if<cxx::Value>(&operand.value);
     if (value != nullptr) return value;
   }
   return nullptr;
 }
 
-std::vector<v1::Value> record_call(const std::shared_ptr<Recording>& recording, std::string_view op,
-                                   const v1::Operand::List& operands, int count = kAnyCount) {
+std::vector<cxx::Value> record_call(const std::shared_ptr<Recording>& recording, std::string_view op,
+                                   const cxx::Operand::List& operands, int count = -1) {
   Call call{std::string(op), OperandConverter{*recording}.items(operands), count};
-  std::vector<v1::Value> results;
-  for (const Ref ref : with_public_errors([&] { return recording->add(std::move(call)); }))
+  std::vector<cxx::Value> results;
+  for (const Ref ref : with_public_errors([&] {
+         require_schema(call);
+         return recording->add_call(std::move(call));
+       }))
     results.push_back(Access::value(recording, ref.id));
   return results;
 }
@@ -67,7 +74,7 @@ std::vector<v1::Value> record_call(const std::shared_ptr<Recording>& recording, 
 }  // namespace
 }  // namespace spotweld::api
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 Type Value::type() const { return api::recording_of(*this)->type_of({id_}); }
 
@@ -88,13 +95,12 @@ Value Graph::input(DType dtype, const std::vector<Size>& sizes) {
     input.varies.push_back(size.varies);
   }
   api::require_valid(input.type);
-  const Ref ref = api::with_public_errors([&] { return recording_->add(std::move(input)).at(0); });
+  const Ref ref = api::with_public_errors([&] { return recording_->add_input(std::move(input)); });
   return api::Access::value(recording_, ref.id);
 }
 
 void Graph::output(const Value& value) {
-  const api::Output output{api::ref_in(*recording_, value)};
-  api::with_public_errors([&] { recording_->add(output); });
+  api::with_public_errors([&] { recording_->add_output(api::ref_in(*recording_, value)); });
 }
 
 std::vector<Value> Graph::call(std::string_view op, const std::vector<Operand>& operands) {
@@ -102,15 +108,20 @@ std::vector<Value> Graph::call(std::string_view op, const std::vector<Operand>& 
 }
 
 std::string Graph::to_text() const {
-  return api::with_public_errors([&] { return api::to_text(recording_->steps()); });
+  const api::Recorded recorded = recording_->recorded();
+  return api::with_public_errors([&] {
+    return spotweld::to_text(decompose(recorded.program(false), api::specs_of(recorded.input_types()), {}).graph);
+  });
 }
 
 Graph Graph::from_text(std::string_view text) {
   Graph graph;
   api::with_public_errors([&] {
-    const auto loaded = std::make_shared<const api::LoadedGraph>(text);
-    for (const Type& type : loaded->input_types()) graph.input(type);
-    graph.recording_->add(loaded);
+    spotweld::Operand::List inputs;
+    for (const TensorType& type : ops::LoadedGraph(text).input_types())
+      inputs.push_back({Ref{api::Access::id(graph.input(api::to_public(type.dtype, type.layout.sizes)))}});
+    for (const Ref output : graph.recording_->add_call({std::string(ops::kGraphOp), {{std::string(text)}, {inputs}}, -1}))
+      graph.recording_->add_output(output);
   });
   return graph;
 }
@@ -122,16 +133,12 @@ Value call(std::string_view op, const std::vector<Operand>& operands) {
 }
 
 std::vector<std::string> op_names() {
-  std::vector<std::string> names = ops::op_table().names();
-  std::ranges::move(api::own_ops().names(), std::back_inserter(names));
-  std::ranges::sort(names);
-  names.erase(std::unique(names.begin(), names.end()), names.end());
-  return names;
+  return ops::op_table().names(ops::Scope::Standalone);
 }
 
 std::vector<Value> grad(const Value& y, const std::vector<Value>& xs,
                         const std::optional<Value>& cotangent) {
-  return api::record_call(api::recording_of(y), api::kGrad, {y, xs, cotangent});
+  return api::record_call(api::recording_of(y), ops::kGradOp, {y, xs, cotangent});
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

@@ -1,6 +1,6 @@
 #include "spotweld/ops.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 namespace {
 
 bool is_value(const Term& term) { return std::holds_alternative<Value>(term.value); }
@@ -102,4 +102,4 @@ void assign(const Value& destination, const Term& source) {
   }
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

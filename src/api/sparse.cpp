@@ -2,18 +2,18 @@
 
 #include "api/access.h"
 #include "api/conversions.h"
-#include "api/planning/target_state.h"
-#include "spotweld/sparse/multiply.h"
+#include "api/target_state.h"
+#include "spotweld/sparse/cpu/multiply.h"
 
 namespace spotweld::api {
 namespace {
 
-sparse::Dense dense_of(const v1::Tensor& x) {
+sparse::Dense dense_of(const cxx::Tensor& x) {
   return {{to_core(x.dtype())}, x.address(), to_core(x.sizes()), to_core(x.strides())};
 }
 
-sparse::Coo coo_of(const v1::sparse::Coo& x) {
-  const v1::Tensor& indices = x.indices();
+sparse::Coo coo_of(const cxx::sparse::Coo& x) {
+  const cxx::Tensor& indices = x.indices();
   return {{.sizes = {x.sizes().begin(), x.sizes().begin() + indices.sizes()[0]},
            .count = indices.sizes()[1],
            .indices = indices.data<const int64_t>(),
@@ -25,30 +25,30 @@ sparse::Coo coo_of(const v1::sparse::Coo& x) {
 
 /// Takes the tensor that `make` gives on the target's threads.
 template <typename Make>
-v1::sparse::Coo owned(const v1::Target& target, Make make) {
-  const auto memory = std::make_shared<sparse::Tensor>(
+cxx::sparse::Coo owned(const cxx::Target& target, Make make) {
+  const auto memory = std::make_shared<sparse::CpuTensor>(
       with_public_errors([&] { return make(*Access::state(target).threads); }));
   const sparse::Coo x = memory->view();
-  const v1::Tensor indices(x.pattern.indices, {std::ssize(x.pattern.sizes), x.pattern.count});
-  const v1::Tensor values(to_public(x.values.element.dtype), x.values.data, x.values.sizes);
-  v1::sparse::Coo result(x.sizes(), indices, values, true);
+  const cxx::Tensor indices(x.pattern.indices, {std::ssize(x.pattern.sizes), x.pattern.count});
+  const cxx::Tensor values(to_public(x.values.element.dtype), x.values.data, x.values.sizes);
+  cxx::sparse::Coo result(x.sizes(), indices, values, true);
   Access::memory(result) = memory;
   return result;
 }
 
 template <typename Other>
-v1::sparse::Coo product(const v1::sparse::Coo& x, const Other& y, const v1::Target& target) {
+cxx::sparse::Coo product(const cxx::sparse::Coo& x, const Other& y, const cxx::Target& target) {
   return owned(target, [&](Threads& threads) { return sparse::mul(coo_of(x), y, threads); });
 }
 
-v1::sparse::Coo coalesced(const v1::sparse::Coo& x, const v1::Target& target) {
+cxx::sparse::Coo coalesced(const cxx::sparse::Coo& x, const cxx::Target& target) {
   return owned(target, [&](Threads& threads) { return sparse::coalesce(coo_of(x), threads); });
 }
 
 }  // namespace
 }  // namespace spotweld::api
 
-namespace spotweld::v1::sparse {
+namespace spotweld::cxx::sparse {
 
 Coo::Coo(Dims sizes, Tensor indices, Tensor values, bool is_coalesced)
     : sizes_(std::move(sizes)),
@@ -81,4 +81,4 @@ Coo mul(const Coo& x, const Tensor& y, const Target& target) {
 
 Coo coalesce(const Coo& x, const Target& target) { return api::coalesced(x, target); }
 
-}  // namespace spotweld::v1::sparse
+}  // namespace spotweld::cxx::sparse

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "api/conversions.h"
-#include "api/planning/own_ops.h"
-#include "api/planning/target_state.h"
+#include "api/target_state.h"
 #include "spotweld/ops/decompose.h"
 #include "spotweld/platform/cores.h"
 #include "spotweld/platform/float_mode.h"
@@ -17,7 +16,7 @@ constexpr int kMostThreads = 4096;
 
 class LentThreads final : public Threads {
  public:
-  LentThreads(int count, v1::ParallelFor parallel_for)
+  LentThreads(int count, cxx::ParallelFor parallel_for)
       : count_(count), parallel_for_(std::move(parallel_for)) {}
 
   int count() override { return count_; }
@@ -27,7 +26,7 @@ class LentThreads final : public Threads {
 
  private:
   int count_;
-  v1::ParallelFor parallel_for_;
+  cxx::ParallelFor parallel_for_;
 };
 
 int checked_count(int threads) {
@@ -43,7 +42,7 @@ std::shared_ptr<const TargetState> state_on(std::shared_ptr<Threads> threads) {
 }  // namespace
 }  // namespace spotweld::api
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 Target Target::cpu() {
   // Never destroyed, since other threads may still run while the process exits.
@@ -62,7 +61,7 @@ Target Target::cpu(int threads, ParallelFor parallel_for) {
 }
 
 Target Target::keeping(std::string_view op, Offer offer) const {
-  if (!is_known_name(op) && !api::is_product(op))
+  if (!is_known_name(op))
     api::refuse("cannot keep {}: no op has that name. Name it without an overload", op);
   if (!offer) api::refuse("cannot keep {}: the offer is empty", op);
   api::TargetState state = *state_;
@@ -70,4 +69,4 @@ Target Target::keeping(std::string_view op, Offer offer) const {
   return Target(std::make_shared<const api::TargetState>(std::move(state)));
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

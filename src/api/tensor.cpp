@@ -2,7 +2,7 @@
 
 #include "api/conversions.h"
 
-namespace spotweld::v1 {
+namespace spotweld::cxx {
 
 using api::refuse;
 using api::to_core;
@@ -54,4 +54,4 @@ void Tensor::require_access(DType dtype, bool writes) const {
   if (writes && !is_writable_) refuse("{} is const: ask for a const pointer", to_string(type_));
 }
 
-}  // namespace spotweld::v1
+}  // namespace spotweld::cxx

@@ -162,7 +162,7 @@ nb::object backward(nb::handle context, const nb::args& cotangents) {
 
 /// A replay counts as a change to every view of its storage, so nodes get copies of those they
 /// save.
-nb::tuple apart_from_replays(const Plan& plan, const nb::tuple& arguments) {
+nb::tuple apart_from_replays(const Specialization& plan, const nb::tuple& arguments) {
   const auto storage_of = [&](int argument) {
     return nb::object(arguments[argument].attr("untyped_storage")());
   };
@@ -220,7 +220,7 @@ void Recorder::record(const nb::tuple& arguments, std::span<nb::object> outputs,
   context.attr("claims") = claims;
 }
 
-void add_history(std::span<const Recorder> recorders, const Plan& plan, const nb::tuple& arguments,
+void add_history(std::span<const Recorder> recorders, const Specialization& plan, const nb::tuple& arguments,
                  std::span<nb::object> outputs) {
   using Side = autodiff::Port::Side;
   const auto is_input_from = [&](size_t first, Side side, int index) {

@@ -39,7 +39,7 @@ constexpr const char* kNoCpuTarget = "this build of Spotweld has no CPU target";
 class AbsentTarget final : public Target {
  public:
   Limits limits() const override { refuse(); }
-  std::unique_ptr<Launch> schedule(Kernel /*kernel*/) const override { refuse(); }
+  std::unique_ptr<ScheduledKernel> schedule(Kernel /*kernel*/) const override { refuse(); }
 
  private:
   [[noreturn]] static void refuse() { fail(ErrorKind::Unsupported, "{}", kNoCpuTarget); }

@@ -11,7 +11,7 @@ constexpr int32_t kCuda = 2;
 
 enum class TypeCode : uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Bool = 6 };
 
-struct Tensor {
+struct Descriptor {
   void* data;
   int32_t device_type;
   int32_t device_id;
@@ -32,7 +32,7 @@ struct ExchangeApi {
   void (*export_owned)();
   void (*import_owned)();
   /// Returns 0, or else sets a Python exception. `out` points into the object.
-  int (*borrow)(void* object, Tensor* out);
+  int (*borrow)(void* object, Descriptor* out);
   /// The same. It gives a cudaStream_t.
   int (*current_stream)(int32_t device_type, int32_t device_id, void** out);
 };

@@ -4,15 +4,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "spotweld/drawing/picture.h"
+#include "spotweld/explain/picture.h"
 
 namespace spotweld {
 
 void bind_drawing(nanobind::module_& module) {
   namespace nb = nanobind;
-  using drawing::Flow;
-  using drawing::HostTensors;
-  nb::class_<drawing::HostTensor>(module, "HostTensor")
+  using explain::Flow;
+  using explain::HostTensors;
+  nb::class_<explain::HostTensor>(module, "HostTensor")
       .def(nb::init<int64_t, std::string, int64_t, bool, std::string>());
   nb::class_<Flow>(module, "Flow")
       .def(nb::init<const HostTensors&, bool>())
@@ -22,7 +22,7 @@ void bind_drawing(nanobind::module_& module) {
               const HostTensors& results) { flow.add_region(kernels, arguments, results); })
       .def("add_host_op", &Flow::add_host_op)
       .def("finish", &Flow::finish)
-      .def("draw", &drawing::draw);
+      .def("draw", &explain::draw);
 }
 
 }  // namespace spotweld

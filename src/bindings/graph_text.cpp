@@ -21,13 +21,13 @@ class GraphRunner {
  public:
   GraphRunner(TorchHost& host, const Graph& graph, const Options& options)
       : host_(host), shapes_(argument_shapes(graph)) {
-    Plan plan{Executable(graph, target_for(kCpu), options), {}, {}};
+    Specialization plan{Executable(graph, target_for(kCpu), options), {}, {}};
     for (int i = 0; i < std::ssize(plan.executable.outputs()); ++i)
       plan.returned.push_back({Returned::From::Output, i, {}});
     for (int i = 0; i < std::ssize(shapes_); ++i) {
       if (shapes_[i].has_value() && shapes_[i].value().is_written) plan.written.push_back(i);
     }
-    plan_ = std::make_shared<const Plan>(std::move(plan));
+    plan_ = std::make_shared<const Specialization>(std::move(plan));
   }
 
   /// Returns the only result, or else a tuple. Any number stands for an unused argument.
@@ -41,7 +41,7 @@ class GraphRunner {
       const Argument& given = borrowed[i];
       const std::optional<ArgumentShape>& shape = shapes_[i];
       if (!shape || (given.is_tensor && given.device == kCpu && given.dtype == shape->dtype &&
-                     given.layout().sizes == shape->layout.sizes && has_strides(given, *shape)))
+                     given.layout().sizes == shape->layout.sizes && shape->layout.has_strides(given.strides)))
         continue;
       fail(ErrorKind::Value, "argument {} must be {}{} with strides {}, on the CPU", i,
            name_of(shape->dtype), to_string(shape->layout.sizes), to_string(shape->layout.strides));
@@ -50,18 +50,9 @@ class GraphRunner {
   }
 
  private:
-  /// PyTorch may lend any stride where it makes no difference.
-  static bool has_strides(const Argument& given, const ArgumentShape& shape) {
-    const auto& [sizes, strides, offset] = shape.layout;
-    for (size_t d = 0; d < sizes.size(); ++d) {
-      if (sizes[d] > 1 && given.strides[d] != strides[d]) return element_count(sizes) == 0;
-    }
-    return true;
-  }
-
   TorchHost& host_;
   std::vector<std::optional<ArgumentShape>> shapes_;
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const Specialization> plan_;
   Launcher launcher_{host_};
 };
 

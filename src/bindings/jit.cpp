@@ -9,21 +9,21 @@
 #include <utility>
 
 #include "bindings/script_host.h"
-#include "spotweld/executor/executor.h"
-#include "spotweld/executor/signature.h"
-#include "spotweld/script/parser.h"
+#include "spotweld/torchscript/executor.h"
+#include "spotweld/torchscript/signature.h"
+#include "spotweld/torchscript/text/parser.h"
 
 namespace spotweld {
 namespace {
 
-using script::ScriptHost;
-using script::Value;
-using script::ValueConverter;
+using torchscript::ScriptHost;
+using torchscript::Value;
+using torchscript::ValueConverter;
 
 /// A graph, and how Python calls it.
 struct Source {
-  script::Graph graph;
-  script::Signature signature;
+  torchscript::Graph graph;
+  torchscript::Signature signature;
 };
 
 /// Reads the tuples of `spotweld._jit.graph`.
@@ -33,13 +33,13 @@ class GraphReader {
 
   Source source(std::string name, nb::handle parameters, size_t bound, nb::handle body,
                 int variable_count) const {
-    Source source{{Table<script::Variable>(variable_count), block(body)},
+    Source source{{Table<torchscript::Variable>(variable_count), block(body)},
                   {std::move(name), {}, bound}};
     for (const nb::handle parameter : parameters) {
       const auto type = nb::cast<std::string>(parameter.attr("type"));
       text::Lexer lexer(type);
       auto& added = source.signature.parameters.emplace_back(
-          nb::cast<std::string>(parameter.attr("name")), script::read_type(lexer));
+          nb::cast<std::string>(parameter.attr("name")), torchscript::read_type(lexer));
       for (const nb::handle value : parameter.attr("default")) {
         added.fallback = converter_.to_value(value);
       }
@@ -50,14 +50,14 @@ class GraphReader {
  private:
   static std::vector<int> variables(nb::handle list) { return nb::cast<std::vector<int>>(list); }
 
-  script::Block block(nb::handle given) const {
-    script::Block block{variables(given.attr("parameters")), {}, variables(given.attr("results"))};
+  torchscript::Block block(nb::handle given) const {
+    torchscript::Block block{variables(given.attr("parameters")), {}, variables(given.attr("results"))};
     for (const nb::handle each : given.attr("nodes")) block.nodes.push_back(node(each));
     return block;
   }
 
-  script::Node node(nb::handle given) const {
-    script::Node node{nb::cast<std::string>(given.attr("kind")), variables(given.attr("inputs")),
+  torchscript::Node node(nb::handle given) const {
+    torchscript::Node node{nb::cast<std::string>(given.attr("kind")), variables(given.attr("inputs")),
                       variables(given.attr("outputs"))};
     for (const auto [name, value] : nb::cast<nb::dict>(given.attr("attributes"))) {
       node.attributes[nb::cast<std::string>(name)] = converter_.to_value(value);
@@ -66,7 +66,7 @@ class GraphReader {
     node.location = nb::cast<std::string>(given.attr("location"));
     node.schema = nb::cast<std::string>(given.attr("schema"));
     if (const nb::object callee = given.attr("callee"); !callee.is_none()) {
-      node.callee = script::handle_of(callee);
+      node.callee = torchscript::handle_of(callee);
     }
     return node;
   }
@@ -75,7 +75,7 @@ class GraphReader {
 };
 
 Source parse_source(const nb::bytes& text) {
-  Source source{script::parse_graph({text.c_str(), text.size()}), {"graph", {}}};
+  Source source{torchscript::parse_graph({text.c_str(), text.size()}), {"graph", {}}};
   for (const int parameter : source.graph.body.parameters) {
     const auto& [name, type] = source.graph.variables[parameter];
     source.signature.parameters.push_back({name.substr(0, name.find('.')), type});
@@ -92,13 +92,13 @@ nb::list parameters_of(const Source& source) {
   return parameters;
 }
 
-thread_local script::Observer* current_observer = nullptr;
+thread_local torchscript::Observer* current_observer = nullptr;
 
 /// Calls `function`, and tells `observer` what the scripts that it calls on this thread run.
 void observe(nb::handle observer, const nb::callable& function) {
-  script::PythonObserver wrapped(observer);
+  torchscript::PythonObserver wrapped(observer);
   struct Restore {
-    script::Observer* outer;
+    torchscript::Observer* outer;
     ~Restore() { current_observer = outer; }
   } const restore{std::exchange(current_observer, &wrapped)};
   function();
@@ -119,11 +119,11 @@ class Script {
   /// Returns the only result, or else a tuple.
   nb::object run(const nb::tuple& positional, const nb::dict& named) const {
     const ValueConverter& converter = host_.converter();
-    script::Keywords keywords;
+    torchscript::Keywords keywords;
     for (const auto [name, value] : named) {
       keywords.emplace_back(nb::cast<std::string>(name), converter.to_value(value));
     }
-    std::vector<script::Loan> loans;
+    std::vector<torchscript::Loan> loans;
     std::vector<Value> arguments =
         signature_.bind(converter.to_values(positional), std::move(keywords), host_, loans);
     const std::vector<Value> results = executor_.run(std::move(arguments), current_observer, loans);
@@ -132,8 +132,8 @@ class Script {
 
  private:
   ScriptHost host_;
-  script::Signature signature_;
-  script::Executor executor_;
+  torchscript::Signature signature_;
+  torchscript::Executor executor_;
 };
 
 }  // namespace
@@ -142,7 +142,7 @@ void bind_jit(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
-    } catch (const script::Depth::Exceeded& error) {
+    } catch (const torchscript::Depth::Exceeded& error) {
       PyErr_SetString(PyExc_RecursionError, error.what());
     }
   });

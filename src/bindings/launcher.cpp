@@ -36,13 +36,13 @@ class SignalPoller {
 
 /// A plan, with the Python objects that each of its runs would otherwise build.
 struct Launcher::Recipe {
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Specialization> plan;
   std::vector<PythonLayout> outputs;
   std::vector<ViewMaker> views;  // Of the results that are views, in order.
   std::vector<Recorder> recorders;
   int64_t elements = 0;
 
-  Recipe(TorchHost& host, std::shared_ptr<const Plan> planned,
+  Recipe(TorchHost& host, std::shared_ptr<const Specialization> planned,
          const std::vector<Argument>& arguments)
       : plan(std::move(planned)) {
     for (const OutputSpec& output : plan->executable.outputs()) {
@@ -66,7 +66,7 @@ struct Launcher::Recipe {
 
 std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple& arguments,
                                           const std::vector<Argument>& borrowed) const {
-  const Plan& plan = *recipe.plan;
+  const Specialization& plan = *recipe.plan;
   const DeviceId device = plan.executable.device();
   const std::unique_ptr<Queue> queue = device == kCpu ? nullptr : current_queue(host_, device);
   const size_t count = borrowed.size() + (plan.seed_count > 0 ? 1 : 0);
@@ -79,14 +79,14 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   }
   nb::object seeds;
   if (plan.seed_count > 0) {
-    if (queue) Executable::raise_earlier_failures(*queue);
+    if (queue) raise_earlier_failures(*queue);
     seeds = host_.draw_seeds(plan.seed_count, addresses[count - 1], device);
   }
 
   std::vector<nb::object> outputs(recipe.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const OutputSpec& spec = plan.executable.outputs()[i];
-    if (spec.argument != Result::kFresh) {
+    if (spec.argument != OutputSpec::kFresh) {
       outputs[i] = arguments[spec.argument];
       continue;
     }
@@ -115,7 +115,7 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   return outputs;
 }
 
-nb::object Launcher::launch(std::shared_ptr<const Plan> plan, const nb::tuple& arguments,
+nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb::tuple& arguments,
                             const std::vector<Argument>& borrowed) {
   // A copy, since another thread may replace the latest while this one runs.
   std::shared_ptr<const Recipe> recipe = latest_;

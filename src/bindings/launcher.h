@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bindings/torch_host.h"
-#include "spotweld/runtime/region.h"
+#include "spotweld/compiler/region.h"
 
 namespace spotweld {
 
@@ -15,7 +15,7 @@ class Launcher {
   explicit Launcher(TorchHost& host) : host_(host) {}
 
   /// Returns the only result, or else a tuple. `borrowed` are the `arguments`.
-  nb::object launch(std::shared_ptr<const Plan> plan, const nb::tuple& arguments,
+  nb::object launch(std::shared_ptr<const Specialization> plan, const nb::tuple& arguments,
                     const std::vector<Argument>& borrowed);
 
  private:

@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
-#include "spotweld/runtime/backward_regions.h"
+#include "spotweld/compiler/backward_regions.h"
 
 namespace spotweld {
 namespace {
 
-void number_as_result(const Plan& plan, Dataflow::Tensor& tensor) {
+void number_as_result(const Specialization& plan, Dataflow::Edge& tensor) {
   if (tensor.place != Dataflow::Place::Output) return;
   const auto replay = std::ranges::find(plan.replays, tensor.index, &Replay::output);
   const auto result = std::ranges::find_if(plan.returned, [&](const Returned& returned) {
@@ -29,15 +29,15 @@ void number_as_result(const Plan& plan, Dataflow::Tensor& tensor) {
 
 }  // namespace
 
-void report_launch(nb::handle explainer, const Plan& plan, std::span<const Argument> arguments) {
+void report_launch(nb::handle explainer, const Specialization& plan, std::span<const Argument> arguments) {
   std::vector<KernelReport> forward = plan.executable.report();
   for (KernelReport& report : forward) {
-    std::erase_if(report.flow.reads, [&](const Dataflow::Tensor& tensor) {
+    std::erase_if(report.flow.reads, [&](const Dataflow::Edge& tensor) {
       return tensor.place == Dataflow::Place::Argument &&
              std::ranges::count(plan.numbers, tensor.index) > 0;
     });
     for (auto* tensors : {&report.flow.reads, &report.flow.writes}) {
-      for (Dataflow::Tensor& tensor : *tensors) number_as_result(plan, tensor);
+      for (Dataflow::Edge& tensor : *tensors) number_as_result(plan, tensor);
     }
   }
   const bool plans_backward = nb::cast<bool>(explainer.attr("plans_backward"));

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "bindings/torch_region.h"
-#include "spotweld/executor/attributes.h"
+#include "spotweld/torchscript/attributes.h"
 
-namespace spotweld::script {
+namespace spotweld::torchscript {
 namespace {
 
 using Converter = std::shared_ptr<const ValueConverter>;
@@ -85,7 +85,7 @@ class PythonOp final : public HostOp {
                                         list_of(tensor.layout.strides), tensor.device));
     }
     size_t next = 0;
-    const auto stand_in = [&](const Tensor& /*tensor*/) { return fakes[next++]; };
+    const auto stand_in = [&](const LazyTensor& /*tensor*/) { return fakes[next++]; };
     return linked_.attr(method)(converter_->to_tuple(operands, stand_in), fakes);
   }
 
@@ -192,8 +192,8 @@ std::optional<DType> ScriptHost::dtype_of(nb::handle dtype) const {
   return std::nullopt;
 }
 
-Ambience ScriptHost::ambience() const {
-  Ambience now{dtype_of(get_default_dtype_()).value_or(DType::F32)};
+DispatchState ScriptHost::dispatch_state() const {
+  DispatchState now{dtype_of(get_default_dtype_()).value_or(DType::F32)};
   if (is_any_autocast_enabled_().is(Py_True)) {
     now.autocast = dtype_of(names_.attr("autocast_dtype")(kCpu));
     now.accelerator_autocast = dtype_of(names_.attr("autocast_dtype")(0));
@@ -310,4 +310,4 @@ void ScriptHost::raise(const std::string& type, const std::string& message) cons
   throw nb::python_error();
 }
 
-}  // namespace spotweld::script
+}  // namespace spotweld::torchscript

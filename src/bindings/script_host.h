@@ -1,9 +1,9 @@
 #pragma once
 #include "bindings/script_values.h"
 #include "bindings/torch_host.h"
-#include "spotweld/executor/host.h"
+#include "spotweld/torchscript/host.h"
 
-namespace spotweld::script {
+namespace spotweld::torchscript {
 
 /// PyTorch as the executor's host. Every method needs the GIL.
 class ScriptHost final : public Host {
@@ -13,7 +13,7 @@ class ScriptHost final : public Host {
 
   const ValueConverter& converter() const { return *converter_; }
 
-  Ambience ambience() const override;
+  DispatchState dispatch_state() const override;
   bool records_gradients() const override { return tensors_.records_gradients(); }
   std::string name_of(DeviceId device) const override;
   std::variant<Residence, std::string> locate(const std::string& device) const override;
@@ -50,7 +50,7 @@ class ScriptHost final : public Host {
   nb::str requires_grad_{"requires_grad"};
 };
 
-/// An `Explainer` of spotweld/_explain.py.
+/// An `Explainer` of spotweld/_explain/explainer.py.
 class PythonObserver final : public Observer {
  public:
   explicit PythonObserver(nb::handle explainer) : explainer(explainer) {}
@@ -61,4 +61,4 @@ class PythonObserver final : public Observer {
   const nb::handle explainer;
 };
 
-}  // namespace spotweld::script
+}  // namespace spotweld::torchscript

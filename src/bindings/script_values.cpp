@@ -4,7 +4,7 @@
 
 #include "spotweld/support/error.h"
 
-namespace spotweld::script {
+namespace spotweld::torchscript {
 namespace {
 
 bool is_instance(nb::handle object, nb::handle type) {
@@ -87,7 +87,7 @@ Value ValueConverter::to_dict(nb::handle dict, ContainerKind kind, Depth depth) 
 
 nb::object ValueConverter::to_python(const Value& value, const TensorMaker& stand_in,
                                      Depth depth) const {
-  if (const Tensor* tensor = value.tensor()) {
+  if (const LazyTensor* tensor = value.tensor()) {
     if (stand_in) return stand_in(*tensor);
     ensure(tensor->handle != nullptr, "a tensor exists before the host gets it");
     return nb::borrow(object_of(tensor->handle));
@@ -123,4 +123,4 @@ nb::object ValueConverter::container_to_python(const Container& container,
   return container.kind == ContainerKind::Dict ? nb::object(dict) : make_object_(type, dict);
 }
 
-}  // namespace spotweld::script
+}  // namespace spotweld::torchscript

@@ -5,9 +5,9 @@
 #include <functional>
 #include <span>
 
-#include "spotweld/script/value.h"
+#include "spotweld/torchscript/value.h"
 
-namespace spotweld::script {
+namespace spotweld::torchscript {
 
 namespace nb = nanobind;
 
@@ -17,7 +17,7 @@ inline nb::handle object_of(const Handle& handle) { return static_cast<PyObject*
 
 class ValueConverter {
  public:
-  using TensorMaker = std::function<nb::object(const Tensor&)>;
+  using TensorMaker = std::function<nb::object(const LazyTensor&)>;
 
   /// `names` is the module `spotweld._jit.host`.
   explicit ValueConverter(nb::handle names);
@@ -47,4 +47,4 @@ class ValueConverter {
   nb::object make_object_;
 };
 
-}  // namespace spotweld::script
+}  // namespace spotweld::torchscript

@@ -10,14 +10,14 @@
 
 #include "bindings/devices.h"
 #include "bindings/torch_host.h"
-#include "spotweld/coo/tensor.h"
+#include "spotweld/sparse/coo/tensor.h"
 
 #if SPOTWELD_CPU
-#include "spotweld/sparse/multiply.h"
+#include "spotweld/sparse/cpu/multiply.h"
 #endif
 #if SPOTWELD_CUDA
-#include "spotweld/sparse_cuda/kernels.h"
-#include "spotweld/sparse_cuda/multiply.h"
+#include "spotweld/sparse/cuda/kernels.h"
+#include "spotweld/sparse/cuda/multiply.h"
 #endif
 
 namespace spotweld {

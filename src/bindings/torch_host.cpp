@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <string>
 
-#include "spotweld/runtime/profiling.h"
+#include "spotweld/compiler/profiling.h"
 
 namespace spotweld {
 namespace {
@@ -25,7 +25,7 @@ const dlpack::ExchangeApi* exchange_api_in(const nb::object& table) {
   return api;
 }
 
-DType dtype_of(const dlpack::Tensor& tensor) {
+DType dtype_of(const dlpack::Descriptor& tensor) {
   using enum dlpack::TypeCode;
   const auto is = [&](dlpack::TypeCode code, int bits) {
     return tensor.type_code == code && tensor.type_bits == bits;
@@ -43,7 +43,7 @@ DType dtype_of(const dlpack::Tensor& tensor) {
   fail(ErrorKind::Unsupported, "an argument has a dtype that kernels lack");
 }
 
-void* first_element(const dlpack::Tensor& tensor) {
+void* first_element(const dlpack::Descriptor& tensor) {
   return static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
 }
 
@@ -191,7 +191,7 @@ Argument TorchHost::borrow_anywhere(nb::handle object) const {
   }
   // DLPack does not show the bit.
   if (is_neg_(object).is(Py_True)) fail(ErrorKind::Unsupported, "an argument is a negated view");
-  dlpack::Tensor tensor{};
+  dlpack::Descriptor tensor{};
   if (gpus_.exchange->borrow(object.ptr(), &tensor) != 0) {
     PyErr_Clear();
     fail(ErrorKind::Unsupported, "an argument has no strided memory");
@@ -214,7 +214,7 @@ Argument TorchHost::borrow_anywhere(nb::handle object) const {
 nb::object TorchHost::allocate(nb::handle sizes, nb::handle strides, nb::handle dtype, void*& data,
                                DeviceId device) const {
   nb::object fresh = (device == kCpu ? empty_strided_ : gpus_.empty_strided)(sizes, strides, dtype);
-  dlpack::Tensor tensor{};
+  dlpack::Descriptor tensor{};
   if (gpus_.exchange->borrow(fresh.ptr(), &tensor) != 0) throw nb::python_error();
   data = first_element(tensor);
   return fresh;

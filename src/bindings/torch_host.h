@@ -7,7 +7,7 @@
 #include "bindings/casters.h"
 #include "bindings/dlpack.h"
 #include "spotweld/platform/openmp.h"
-#include "spotweld/runtime/region.h"
+#include "spotweld/compiler/region.h"
 
 namespace spotweld {
 
@@ -17,7 +17,7 @@ namespace nb = nanobind;
 /// libtorch. Every method needs the GIL.
 class TorchHost final : public Modes {
  public:
-  /// Looks up, once, the names that the module `spotweld._host` defines.
+  /// Looks up, once, the names that the module `spotweld._torch.host` defines.
   explicit TorchHost(nb::handle names);
   /// Looks up the module `spotweld._devices`' names again, for a test that has replaced them.
   void reload_devices(nb::handle names) { gpus_ = Gpus(names); }

@@ -2,7 +2,7 @@
 #include <nanobind/nanobind.h>
 
 #include "bindings/torch_host.h"
-#include "spotweld/runtime/profiling.h"
+#include "spotweld/compiler/profiling.h"
 
 namespace spotweld {
 

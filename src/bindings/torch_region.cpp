@@ -79,7 +79,7 @@ std::shared_ptr<const Decision> TorchRegion::decide(Part& part, const nb::tuple&
 nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decision,
                                const nb::tuple& arguments, const std::vector<Argument>& borrowed,
                                nb::handle explainer) {
-  const Plan* plan = std::get_if<Plan>(decision.get());
+  const Specialization* plan = std::get_if<Specialization>(decision.get());
   const Program& program = part.piece.program;
   if (explainer) report(part, *plan, borrowed, explainer);
   try {
@@ -95,7 +95,7 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
   }
 }
 
-void TorchRegion::report(const Part& part, const Plan& plan, std::vector<Argument> borrowed,
+void TorchRegion::report(const Part& part, const Specialization& plan, std::vector<Argument> borrowed,
                          nb::handle explainer) const {
   const Program& program = part.piece.program;
   auto* preview = nb::cast<Target*>(explainer.attr("preview"));
@@ -105,7 +105,7 @@ void TorchRegion::report(const Part& part, const Plan& plan, std::vector<Argumen
   const auto theirs = Region(program, *preview, options_, part.donated).decide(borrowed, &host_);
   if (const auto* refusal = std::get_if<Refusal>(theirs.get()))
     return report_fallback(explainer, program.calls, refusal->reason);
-  report_launch(explainer, std::get<Plan>(*theirs), borrowed);
+  report_launch(explainer, std::get<Specialization>(*theirs), borrowed);
 }
 
 void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& arguments) const {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bindings/launcher.h"
-#include "spotweld/runtime/region.h"
+#include "spotweld/compiler/region.h"
 
 namespace spotweld {
 
@@ -24,7 +24,7 @@ class TorchRegion {
 
   /// Returns the only result, or else a tuple. Results that need a gradient get a `grad_fn`.
   nb::object run(const nb::args& arguments) { return run_observed(nb::handle(), arguments); }
-  /// The same, and tells an `Explainer` of spotweld/_explain.py what runs, unless that is null.
+  /// The same, and tells an `Explainer` of spotweld/_explain/explainer.py what runs, unless that is null.
   nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
   /// Kernels that fail a check have written nothing. After this, PyTorch then makes the writes that
@@ -50,7 +50,7 @@ class TorchRegion {
   nb::object launch(Part& part, std::shared_ptr<const Decision> decision,
                     const nb::tuple& arguments, const std::vector<Argument>& borrowed,
                     nb::handle explainer);
-  void report(const Part& part, const Plan& plan, std::vector<Argument> borrowed,
+  void report(const Part& part, const Specialization& plan, std::vector<Argument> borrowed,
               nb::handle explainer) const;
   nb::object run_in_pieces(const nb::tuple& arguments, const Refusal& first, nb::handle explainer);
   /// Leaves the results in `values`, unless the piece must be split again.

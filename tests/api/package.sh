@@ -35,8 +35,8 @@ PREFIX="$scratch/moved here"
 
 library=$(find "$PREFIX" -name libspotweld.so)
 exported=$(nm --dynamic --defined-only --demangle "$library")
-echo "$exported" | grep -q 'spotweld::v1::compile' || fail "The library does not export compile."
-! echo "$exported" | grep -v '^[^(<]* spotweld::v1::' || fail "Those symbols are not public."
+echo "$exported" | grep -q 'spotweld::cxx::compile' || fail "The library does not export compile."
+! echo "$exported" | grep -v '^[^(<]* spotweld::cxx::' || fail "Those symbols are not public."
 ! readelf --dynamic "$library" | grep -i 'NEEDED.*\(llvm\|python\|torch\)' ||
   fail "The library needs those."
 ! ldd "$library" | grep 'fmt\|hwy' | grep -vF "$PREFIX" || fail "Those are not the installed copies."

@@ -24,7 +24,7 @@
 #include "spotweld/ir/builder.h"
 #include "spotweld/math/expand.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/runtime/executable.h"
+#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 namespace {

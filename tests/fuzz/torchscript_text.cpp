@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "spotweld/executor/executor.h"
-#include "spotweld/script/parser.h"
+#include "spotweld/torchscript/executor.h"
+#include "spotweld/torchscript/text/parser.h"
 
 // A script may ask for a list of any length. The fuzzer's own allocations have no limit.
 static thread_local bool is_in_script = false;
@@ -22,7 +22,7 @@ void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
-namespace spotweld::script {
+namespace spotweld::torchscript {
 namespace {
 
 [[noreturn]] void refuse() { fail(ErrorKind::Runtime, "this host runs nothing"); }
@@ -41,7 +41,7 @@ class RefusedOp final : public HostOp {
 /// All of its objects share one attribute.
 class BareHost final : public Host {
  public:
-  Ambience ambience() const override { return {}; }
+  DispatchState dispatch_state() const override { return {}; }
   bool records_gradients() const override { return false; }
   std::optional<Argument> describe(const Handle&) const override {
     return Argument{true, DType::F32, &element_, one_, one_};
@@ -103,10 +103,10 @@ void allow_user_errors(Attempt attempt) {
 }
 
 }  // namespace
-}  // namespace spotweld::script
+}  // namespace spotweld::torchscript
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace spotweld::script;
+  using namespace spotweld::torchscript;
   const std::string_view text(reinterpret_cast<const char*>(data), size);
   is_in_script = true;
   allow_user_errors(

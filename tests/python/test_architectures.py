@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from harness.agreement import counting
-from spotweld._explain import Explainer
-from spotweld._probe import is_library_op
+from spotweld._explain.explainer import Explainer
+from spotweld._torch.probe import is_library_op
 from spotweld.testing._compare import references_for
 from spotweld.testing._copies import tensors_held_by
 from spotweld.testing._judge import Judge

@@ -9,7 +9,7 @@ from torch import nn
 
 import spotweld
 from harness.scripting import save, script, trace
-from spotweld._fragment import FragmentBuilder
+from spotweld._torch.fragment import FragmentBuilder
 from spotweld.testing import check
 
 

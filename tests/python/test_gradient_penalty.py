@@ -7,7 +7,7 @@ import torch
 
 from harness.agreement import counting
 from harness.older_torch import skip_if_older
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gradient_penalty.py"
 

@@ -16,8 +16,9 @@ import torch
 import spotweld
 from harness import emulated
 from harness.agreement import counting
-from spotweld import _devices, sparse
-from spotweld._runtime import HOST
+from spotweld import sparse
+from spotweld._torch import devices as _devices
+from spotweld._torch.connection import HOST
 
 pytestmark = pytest.mark.own_target
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="this is for Linux")

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 import transformers
 
 from harness.agreement import assert_matches_eager
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 TEXT = {
     "vocab_size": 100,

@@ -9,7 +9,7 @@ from torch import optim
 import spotweld
 from harness.agreement import assert_matches_eager, counting
 from harness.older_torch import skip_if_older
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 SHAPES = [(33, 17), (17,), (5, 4, 3, 3), (40,)]
 OPTIMIZERS = {

@@ -4,7 +4,7 @@ import torch
 import spotweld
 from harness.agreement import assert_same_values
 from harness.pitfalls import CASES
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("sparse_")])

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import randn
 
 from harness.agreement import assert_matches_eager, assert_same_call, counting
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 
 def test_new_shapes_reuse_machine_code():

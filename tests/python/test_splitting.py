@@ -9,7 +9,7 @@ import spotweld
 from harness.agreement import counting
 from harness.gradients import leaf
 from harness.ways_in import program_of
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 
 def scans(x):

@@ -18,7 +18,7 @@
 #include "spotweld/cpu/target.h"
 #include "spotweld/ir/builder.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/runtime/executable.h"
+#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 namespace {

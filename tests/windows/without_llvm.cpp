@@ -1,7 +1,7 @@
 // Takes the place of everything that calls LLVM. A kernel is scheduled as usual, and is then
 // evaluated point by point, as the passes left it. So all that comes before machine code is tested.
 #include "harness/other_machines.h"
-#include "spotweld/cpu/launch.h"
+#include "spotweld/cpu/scheduled_kernel.h"
 #include "spotweld/cpu/schedule.h"
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/symbolic.h"
@@ -119,7 +119,7 @@ class Evaluator {
   std::array<int64_t, kMaxAxes> point_{};
 };
 
-class Evaluated final : public Launch {
+class Evaluated final : public ScheduledKernel {
  public:
   Evaluated(Kernel kernel, const Machine& machine, const Limits& limits)
       : kernel_(kernel),
@@ -154,7 +154,7 @@ class Evaluated final : public Launch {
 
 Machine host_machine() { return {"haswell", "+avx2"}; }
 
-std::unique_ptr<Launch> make_launch(Kernel kernel, const Machine& machine, const Limits& limits) {
+std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Machine& machine, const Limits& limits) {
   return std::make_unique<Evaluated>(std::move(kernel), machine, limits);
 }
 

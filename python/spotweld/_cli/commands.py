@@ -20,8 +20,8 @@ from spotweld._cli.errors import RunError, UsageError, describe
 from spotweld._cli.inputs import Input, bind
 from spotweld._cli.progress import Progress
 from spotweld._cli.whole_file import require_place_for, write_whole
-from spotweld._explain import Kernel, copy_tensors
-from spotweld._flow import dtype_name, type_of
+from spotweld._explain.explainer import Kernel, copy_tensors
+from spotweld._explain.flow import dtype_name, type_of
 from spotweld._options import Options, config
 
 _GUARD = "Guard failed: "

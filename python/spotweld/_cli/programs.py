@@ -13,15 +13,16 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_unflatten
 
-from spotweld import _core, _host
+from spotweld import _core
+from spotweld._torch import host
 from spotweld._cli.errors import UsageError, describe
 from spotweld._cli.inputs import Input, Parameter
-from spotweld._explain import ARCHITECTURES, Explainer, Explanation, described_gpu, explain_for
-from spotweld._flow import FlowRecorder
-from spotweld._jit import files
-from spotweld._jit.programs import Function, jit
+from spotweld._explain.explainer import ARCHITECTURES, Explainer, Explanation, described_gpu, explain_for
+from spotweld._explain.flow import FlowRecorder
+from spotweld._torchscript import files
+from spotweld._torchscript.programs import Function, jit
 from spotweld._options import config, current_options
-from spotweld._runtime import HOST
+from spotweld._torch.connection import HOST
 from spotweld.testing import check
 from spotweld.testing._judge import Judge, tolerance_of
 from spotweld.testing._observe import Observation
@@ -140,7 +141,7 @@ class _Primitives(Program):
         self._graph = graph
         self._shapes = {f"arg{i}": shape for i, shape in enumerate(graph.argument_shapes())}
         self.parameters = [
-            Parameter(name, dtype=_host.DTYPES[shape.dtype.value], sizes=shape.sizes)
+            Parameter(name, dtype=host.DTYPES[shape.dtype.value], sizes=shape.sizes)
             for name, shape in self._shapes.items()
             if shape
         ]
@@ -161,7 +162,7 @@ class _Primitives(Program):
                 results = tree_leaves_with_path(self.fused(values)())
             return Observation({f"result{keystr(at)}": x for at, x in results}, {}, set(), set())
 
-        dtypes = [_host.DTYPES[dtype.value] for dtype in self._graph.dtypes()]
+        dtypes = [host.DTYPES[dtype.value] for dtype in self._graph.dtypes()]
         judge = Judge(observe(True), None, max(map(tolerance_of, dtypes), default=0))
         if difference := next(judge.differences(observe(False)), None):
             difference = difference.replace("in eager", "in the interpreter")

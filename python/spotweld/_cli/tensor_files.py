@@ -14,7 +14,7 @@ import torch
 
 from spotweld._cli.errors import RunError, UsageError, describe
 from spotweld._cli.whole_file import write_whole
-from spotweld._flow import type_of
+from spotweld._explain.flow import type_of
 
 _ZIP_MAGIC, _PICKLE_MAGIC = b"PK\x03\x04", b"\x80"
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch._dynamo.eval_frame import skip_code
 
 from spotweld._core import UnsupportedError
-from spotweld._host import interception
+from spotweld._torch.host import interception
 from spotweld.sparse._operations import mul, mul_, overwrite
 from spotweld.sparse._product import Operand, is_coo, product, store
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spotweld import _core
 from spotweld._options import current_options
-from spotweld._runtime import HOST
+from spotweld._torch.connection import HOST
 from spotweld.sparse import _host
 
 Operand: TypeAlias = Tensor | complex

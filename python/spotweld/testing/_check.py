@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spotweld._explain import Explainer, Explanation
+from spotweld._explain.explainer import Explainer, Explanation
 from spotweld._options import config
 from spotweld.testing._compare import first_difference
 from spotweld.testing._copies import named_arguments, tensors_held_by

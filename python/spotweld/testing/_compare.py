@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from spotweld._examples import tensors_in
+from spotweld._torch.examples import tensors_in
 from spotweld.testing._draws import Draw, Drawing, Replaying, logging_seeds
 from spotweld.testing._judge import Judge, tolerance_of
 from spotweld.testing._observe import Call, Observation, observe

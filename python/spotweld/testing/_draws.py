@@ -13,12 +13,14 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from spotweld import _core, _devices, _host
-from spotweld._examples import tensors_in
-from spotweld._fragment import Fragment, FragmentBuilder
+from spotweld import _core
+from spotweld._torch import devices
+from spotweld._torch import host
+from spotweld._torch.examples import tensors_in
+from spotweld._torch.fragment import Fragment, FragmentBuilder
 from spotweld._options import Options
-from spotweld._probe import operands_of
-from spotweld._runtime import HOST
+from spotweld._torch.probe import operands_of
+from spotweld._torch.connection import HOST
 
 # What a random op returned, and what it left in the operands that it writes to.
 Draw = tuple[Any, list[torch.Tensor]]
@@ -26,11 +28,11 @@ Draw = tuple[Any, list[torch.Tensor]]
 
 @contextlib.contextmanager
 def logging_seeds(seeds: set[int]) -> Iterator[None]:
-    token = _host.seed_log.set(seeds)
+    token = host.seed_log.set(seeds)
     try:
         yield
     finally:
-        _host.seed_log.reset(token)
+        host.seed_log.reset(token)
 
 
 class Drawing(TorchDispatchMode):
@@ -47,7 +49,7 @@ class Drawing(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded not in op.tags:
             return op(*args, **kwargs)
         operands = operands_of(op, args, kwargs)
-        generator = _devices.generator_on(_device_of(operands))
+        generator = devices.generator_on(_device_of(operands))
         before = generator.get_state()
         result = op(*args, **kwargs)
         after = generator.get_state()
@@ -82,8 +84,8 @@ class Replaying(TorchDispatchMode):
 
 def _device_of(operands: dict[str, Any]) -> torch.device:
     """Where a call draws. A tensor on the CPU may be only a number to it."""
-    devices = (x.device for x in tensors_in(list(operands.values())) if not x.is_cpu)
-    return operands.get("device") or next(devices, torch.device("cpu"))
+    places = (x.device for x in tensors_in(list(operands.values())) if not x.is_cpu)
+    return operands.get("device") or next(places, torch.device("cpu"))
 
 
 def _written(op: OpOverload, operands: dict[str, Any]) -> list[torch.Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from spotweld import _devices
+from spotweld._torch import devices
 from spotweld.testing._copies import Copier, Named, is_plain, memory_of, named_arguments
 
 Gradients = dict[str, torch.Tensor | None]
@@ -47,7 +47,7 @@ def observe(
     """Takes derivatives up to `order`. Leaves the tensors and the random generator unchanged."""
     copier = Copier(widen)
     with (
-        torch.random.fork_rng(_devices.started_gpus(), device_type="cuda"),
+        torch.random.fork_rng(devices.started_gpus(), device_type="cuda"),
         torch.set_grad_enabled(order > 0),
         copier.standing_in(call.state),
     ):

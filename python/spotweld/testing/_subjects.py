@@ -11,9 +11,9 @@ from torch.jit._fuser import optimized_execution
 from torch.jit._recursive import wrap_cpp_module
 
 from spotweld import _core
-from spotweld._explain import Explainer, compile_apart
-from spotweld._jit import files
-from spotweld._jit.programs import Function, Module, as_jitted, state_of
+from spotweld._explain.explainer import Explainer, compile_apart
+from spotweld._torchscript import files
+from spotweld._torchscript.programs import Function, Module, as_jitted, state_of
 
 
 class Subject(NamedTuple):

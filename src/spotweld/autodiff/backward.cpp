@@ -29,13 +29,13 @@ class Extractor {
         cast(value, joint_[saved.node].dtype);
   }
 
-  void close_inlet(NodeId id) { flows_[id] = Flow::Absent; }
+  void close_cotangent_slot(NodeId id) { flows_[id] = Flow::Absent; }
 
-  void give_cotangent(NodeId inlet, Value value) {
-    value = cast(value, joint_[inlet].dtype);
-    Value& total = copies_[slot_of({inlet, false})];
+  void give_cotangent(NodeId cotangent_slot, Value value) {
+    value = cast(value, joint_[cotangent_slot].dtype);
+    Value& total = copies_[slot_of({cotangent_slot, false})];
     total = total.is_defined() ? total + value : value;
-    flows_[inlet] = Flow::Present;
+    flows_[cotangent_slot] = Flow::Present;
   }
 
   void copy(const std::vector<Backward::Gradient>& gradients) {
@@ -111,7 +111,7 @@ BackwardGraph instantiate(const Backward& backward,
                           std::span<const std::optional<BackwardArgument>> arguments) {
   const Graph& joint = *backward.joint;
   const size_t saved = backward.saved.size();
-  ensure(arguments.size() == saved + backward.inlets.size(),
+  ensure(arguments.size() == saved + backward.cotangent_slots.size(),
          "a backward pass gets all it asks for");
 
   BackwardGraph result;
@@ -122,12 +122,12 @@ BackwardGraph instantiate(const Backward& backward,
       arguments, [](const auto& argument) { return argument && argument->needs_gradient; }));
 
   Extractor extractor(backward, graph);
-  for (const NodeId inlet : backward.all_inlets) extractor.close_inlet(inlet);
+  for (const NodeId cotangent_slot : backward.all_cotangent_slots) extractor.close_cotangent_slot(cotangent_slot);
   for (size_t i = 0; i < arguments.size(); ++i) {
     Boundary::Argument& role = result.boundary.arguments.emplace_back();
     const std::optional<BackwardArgument>& given = arguments[i];
     if (!given && i >= saved) continue;
-    const NodeId id = i < saved ? backward.saved[i].node : backward.inlets[i - saved];
+    const NodeId id = i < saved ? backward.saved[i].node : backward.cotangent_slots[i - saved];
     if (!given || given->layout.sizes != joint[id].sizes) {
       fail(ErrorKind::Runtime, "the backward pass expects a {} of sizes {}, but got {}",
            i < saved ? "saved tensor" : "gradient", to_string(joint[id].sizes),

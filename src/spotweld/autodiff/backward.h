@@ -30,8 +30,8 @@ struct Backward {
   std::shared_ptr<const Readings> readings;
   /// Inputs first. One that is not late serves for both readings, unless the late one follows it.
   std::vector<Reading> saved;
-  std::vector<NodeId> inlets;  ///< The one that each cotangent enters by: see Sweep.
-  std::vector<NodeId> all_inlets;
+  std::vector<NodeId> cotangent_slots;  ///< The one that each cotangent enters by: see Sweep.
+  std::vector<NodeId> all_cotangent_slots;
   std::vector<Gradient> gradients;
 };
 

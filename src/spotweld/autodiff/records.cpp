@@ -27,7 +27,7 @@ struct Needs {
 Needs find_needs(const Graph& graph, const Sweep& sweep, NodeId first) {
   // From `first` on are the nodes that this sweep added.
   std::vector<bool> is_linear(graph.size());
-  for (const auto& [node, inlet] : sweep.inlets) is_linear[inlet] = true;
+  for (const auto& [node, cotangent_slot] : sweep.cotangent_slots) is_linear[cotangent_slot] = true;
   for (NodeId id = first; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands)
       is_linear[id] = is_linear[id] || is_linear[operand];
@@ -149,8 +149,8 @@ class Recorder {
     Record& record = records_.emplace_back();
     Backward& backward = record.backward;
     record.outputs = outputs;
-    for (const NodeId node : nodes) backward.inlets.push_back(sweep.inlets.at(node));
-    for (const auto& [node, inlet] : sweep.inlets) backward.all_inlets.push_back(inlet);
+    for (const NodeId node : nodes) backward.cotangent_slots.push_back(sweep.cotangent_slots.at(node));
+    for (const auto& [node, cotangent_slot] : sweep.cotangent_slots) backward.all_cotangent_slots.push_back(cotangent_slot);
     for (const auto& [source, gradient] : sweep.gradients) {
       const Resident& resident = residents_.at(source);
       record.inputs.push_back(resident.port);
@@ -169,10 +169,10 @@ class Recorder {
       if (!backward.saved.empty() && backward.saved.back() == reading) continue;
       backward.saved.push_back(reading);
       const bool has_history = sources_.contains(id) || std::ranges::count(nodes, id) > 0;
-      const bool is_tracked = sweep.inlets.contains(id) && (is_stored || !has_history);
+      const bool is_tracked = sweep.cotangent_slots.contains(id) && (is_stored || !has_history);
       record.saved.push_back({is_stored ? store(id) : residents_.at(id).port, is_tracked});
       ++savers_[id];
-      if (is_tracked) backward.inlets.push_back(sweep.inlets.at(id));
+      if (is_tracked) backward.cotangent_slots.push_back(sweep.cotangent_slots.at(id));
     }
   }
 

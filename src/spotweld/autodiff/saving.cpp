@@ -16,6 +16,7 @@ constexpr double kStoredByte = 18;
 constexpr double kSavedTensor = 4096;
 constexpr double kAllocation = 16384;
 constexpr double kReducedElement = 8;
+constexpr double kTerm = 2;
 constexpr double kMovedElement = 16;
 
 int64_t capacity(double cost) {
@@ -39,6 +40,8 @@ int64_t cost_to_recompute(const Graph& graph, const Node& node) {
   const auto count = [](const Node& of) { return static_cast<double>(of.count()); };
   if (const auto* map = node.as<prim::Map>()) return capacity(count(node) * info(map->fn).cost);
   if (node.is<prim::Reduce>()) return capacity(count(graph[node.operands[0]]) * kReducedElement);
+  if (const auto* contract = node.as<prim::Contract>())
+    return capacity(count(node) * static_cast<double>(element_count(contract->summed)) * kTerm);
   if (node.is<prim::Gather>()) return capacity(count(node) * kMovedElement);
   if (!node.is<prim::Scatter>() && !node.is<prim::Update>()) return 0;
   return capacity((count(node) + count(graph[node.operands[0]])) * kMovedElement);

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "spotweld/autodiff/contractions.h"
 #include "spotweld/autodiff/functions.h"
 #include "spotweld/autodiff/transposes.h"
 #include "spotweld/ir/boundary.h"
@@ -29,16 +30,16 @@ class Sweeper {
   Sweeper(Graph& graph, const std::vector<bool>& active) : graph_(graph), active_(active) {}
 
   Sweep run(std::span<const NodeId> outputs, const std::set<NodeId>& sources) && {
-    for (const NodeId output : outputs) open_inlet(output);
+    for (const NodeId output : outputs) open_cotangent_slot(output);
     while (!pending_.empty()) {
       auto next = pending_.extract(pending_.begin());
       const NodeId id = next.key();
       node_ = graph_[id];
       name_origin();
-      // An index map is never saved, so it needs an inlet only to keep the sweep going.
+      // An index map is never saved, so it needs a cotangent slot only to keep the sweep going.
       const bool is_map = node_.is<prim::View>() || node_.is<prim::Reshape>();
-      if (!sweep_.inlets.contains(id) && (!is_map || next.mapped().empty()))
-        next.mapped().push_back(Box::whole(inlet_for(id)));
+      if (!sweep_.cotangent_slots.contains(id) && (!is_map || next.mapped().empty()))
+        next.mapped().push_back(Box::whole(cotangent_slot_for(id)));
       const Value grad = add_up(std::move(next.mapped()), node_.sizes);
       if (sources.contains(id)) {
         sweep_.gradients[id] = grad.id();
@@ -66,15 +67,15 @@ class Sweeper {
   }
 
  private:
-  Value inlet_for(NodeId id) {
+  Value cotangent_slot_for(NodeId id) {
     const Scalar zero = Scalar(0).to(gradient_dtype(graph_[id].dtype));
-    const Value inlet = distinct(graph_.constant(zero, Dims(graph_[id].sizes)));
-    sweep_.inlets[id] = inlet.id();
-    return inlet;
+    const Value cotangent_slot = distinct(graph_.constant(zero, Dims(graph_[id].sizes)));
+    sweep_.cotangent_slots[id] = cotangent_slot.id();
+    return cotangent_slot;
   }
 
-  void open_inlet(NodeId id) {
-    if (!sweep_.inlets.contains(id)) pending_[id].push_back(Box::whole(inlet_for(id)));
+  void open_cotangent_slot(NodeId id) {
+    if (!sweep_.cotangent_slots.contains(id)) pending_[id].push_back(Box::whole(cotangent_slot_for(id)));
   }
 
   void name_origin() {
@@ -139,6 +140,15 @@ class Sweeper {
 
   void transpose(const prim::View& map, Value grad, const Reads& /*reads*/) {
     pending_[node_.operands[0]].push_back(transpose_view(map, operand(0).sizes(), grad));
+  }
+
+  void transpose(const prim::Contract& contract, Value grad, const Reads& reads) {
+    for (size_t i = 0; i < 2; ++i) {
+      if (!wants(i)) continue;
+      const Factor other{reads.operand(1 - i), contract.maps.at(1 - i)};
+      pending_[node_.operands[i]].push_back(transpose_contraction(
+          contract.maps.at(i), Dims(operand(i).sizes()), other, loops_of(node_), grad));
+    }
   }
 
   void transpose(const prim::Reshape& /*reshape*/, Value grad, const Reads& /*reads*/) {

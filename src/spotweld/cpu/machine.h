@@ -20,6 +20,11 @@ struct Machine {
   bool has_masks = false;
   bool has_avx512 = false;
   bool is_x86 = false;
+  /// Whether multiplying bfloats in pairs is faster than widening them. On Intel's it is not.
+  bool pairs_bfloats = false;
+  /// Of one core's data caches. They set the sizes of blocks, and change no code.
+  int64_t first_cache_bytes = 32 << 10;
+  int64_t second_cache_bytes = 512 << 10;
 
   /// Derives the rest from the features.
   Machine(std::string name, std::string features, std::string triple = {});

@@ -9,8 +9,10 @@
 #include "spotweld/cpu/unrolling.h"
 #include "spotweld/cpu/vector_axes.h"
 #include "spotweld/kernel/analysis.h"
+#include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/rewrite.h"
 #include "spotweld/kernel/staging.h"
+#include "spotweld/platform/dump.h"
 #include "spotweld/support/error.h"
 
 namespace spotweld::cpu {
@@ -33,6 +35,13 @@ constexpr int64_t kLeastSharingChannels = 4;
 // The additions that one float32 lane takes before its rounding errors would pass eager's.
 constexpr double kLongSum = 32;
 
+/// Why a schedule declines a kernel, which it must then leave as it was.
+using Objection = const char*;
+constexpr Objection kAccepted = nullptr;
+constexpr Objection kNoReduction = "the kernel has no reduction";
+constexpr Objection kHasReduction = "the kernel has a reduction";
+constexpr Objection kNoVectorRows = "the vector lanes do not run along an outer axis";
+
 class Scheduler {
  public:
   Scheduler(Kernel& kernel, const Machine& machine, const Limits& limits)
@@ -53,7 +62,7 @@ class Scheduler {
 
     struct Kind {
       std::string_view name;
-      bool (Scheduler::*apply)();  // Says whether it accepts the kernel.
+      Objection (Scheduler::*apply)();
     };
     static constexpr std::array kKinds{
         Kind{"narrow rows", &Scheduler::narrow_rows},
@@ -65,8 +74,12 @@ class Scheduler {
         Kind{"transpose", &Scheduler::transpose},
         Kind{"pointwise", &Scheduler::pointwise},
     };
-    schedule_.name =
-        std::ranges::find_if(kKinds, [&](const Kind& kind) { return (this->*kind.apply)(); })->name;
+    for (const auto [name, apply] : kKinds) {
+      schedule_.name = name;
+      const Objection objection = (this->*apply)();
+      if (objection == kAccepted) break;
+      schedule_.declined.push_back({name, objection});
+    }
 
     stager().stage_tables(limits_.table_elements, least_reuse_);
     schedule_.local_bytes = stager().local_bytes();
@@ -92,31 +105,33 @@ class Scheduler {
     return choose_vector_axes(kernel_, schedule_.lanes, limits_.table_elements, machine_.has_masks);
   }
 
-  /// Each task owns the rows that no other can reach, and adds to them in order.
-  bool scatter() {
-    if (count_adds(kernel_) == 0) return false;
+  /// Rows that can never write to the same address go to different threads, and each thread adds
+  /// in a fixed order.
+  Objection scatter() {
+    if (count_adds(kernel_) == 0) return "the kernel does not scatter";
     const std::optional<AxisId> lanes = vector_row_axis();
-    if (!lanes || share_points(*lanes)) return true;
+    if (!lanes || share_points(*lanes)) return kAccepted;
     const AxisSet colliding = colliding_axes(kernel_);
     if ((colliding & row_axes(kernel_)) == 0 || has_axis(colliding, *lanes) ||
         !is_plain(kernel_, *lanes))
-      return true;
+      return kAccepted;
     const int64_t block = block_for_tasks(*lanes, axis_set(*lanes), kLeastScatteredBlock);
     const AxisId points = schedule_.order[static_cast<size_t>(schedule_.row_count) - 2];
     if (!has_reductions() && has_axis(colliding, points) && is_plain(kernel_, points) &&
         work_per_point(kernel_, point_axes(kernel_, points), points) >= kLeastSharedWork) {
       const AxisId across = turn_tiles(points, *lanes, std::min(block, kTileAlong));
       stager().stage_points(across);
-      return true;
+      return kAccepted;
     }
     if (block < kernel_.axis(*lanes).extent) split_vector_axis(*lanes, block);
     order_loops();
-    return true;
+    return kAccepted;
   }
 
-  bool gather() {
+  Objection gather() {
     const std::optional<AxisId> lanes = vector_row_axis();
-    return lanes && !has_reductions() && share_points(*lanes);
+    if (!lanes || has_reductions()) return lanes ? kHasReduction : kNoVectorRows;
+    return share_points(*lanes) ? kAccepted : "no costly lookup is shared by several channels";
   }
 
   /// Where each lane looks up a place of its own in several channels, a block of those points has
@@ -162,33 +177,37 @@ class Scheduler {
   }
 
   /// Each lane has a whole row.
-  bool narrow_rows() { return schedule_.narrow_row != 0; }
+  Objection narrow_rows() {
+    if (!machine_.has_masks) return "the processor has no mask registers";
+    return schedule_.narrow_row != 0 ? kAccepted : "the kernel reduces no short, contiguous rows";
+  }
 
   /// Several passes over a row, or over a vector of columns, that stays in cache.
-  bool persistent() {
-    if (!revisits_rows(kernel_)) return false;
+  Objection persistent() {
+    if (!revisits_rows(kernel_)) return "no pass over a row needs the result of an earlier one";
     stager().stage_rows();
-    return true;
+    return kAccepted;
   }
 
   /// Each lane has its own total, and the loop walks down the columns.
-  bool outer_reduction() {
+  Objection outer_reduction() {
     const std::optional<AxisId> columns = vector_row_axis();
-    if (!has_reductions() || !columns) return false;
+    if (!has_reductions() || !columns) return has_reductions() ? kNoVectorRows : kNoReduction;
     if (serial_axes(kernel_) != 0 && is_plain(kernel_, *columns)) {
       split_vector_axis(*columns, kBandWidth);
       order_loops();
     }
-    return true;
+    return kAccepted;
   }
 
   /// The lanes share a row, and are folded together at its end.
-  bool inner_reduction() { return has_reductions(); }
+  Objection inner_reduction() { return has_reductions() ? kAccepted : kNoReduction; }
 
   /// Operands that lie the other way round go through a tile, so both sides use whole cache lines.
-  bool transpose() {
+  Objection transpose() {
     const std::optional<AxisId> along = vector_row_axis();
-    if (!along || !is_plain(kernel_, *along)) return false;
+    if (!along) return kNoVectorRows;
+    if (!is_plain(kernel_, *along)) return "the vector axis is ragged, so it cannot be tiled";
     const std::vector<ExprId> loads = live_exprs(kernel_, ExprKind::Load);
     const std::vector<AxisId> rows = members(row_axes(kernel_));
     const auto across = std::ranges::find_if(rows, [&](AxisId axis) {
@@ -197,9 +216,9 @@ class Scheduler {
                return is_transposed(kernel_, kernel_[id], axis, *along);
              });
     });
-    if (across == rows.end()) return false;
+    if (across == rows.end()) return "no load is contiguous along another long axis";
     turn_tiles(*across, *along, kTileAlong);
-    return true;
+    return kAccepted;
   }
 
   /// Gives the axis that runs across one tile.
@@ -212,7 +231,7 @@ class Scheduler {
   }
 
   /// Accepts whatever has no reduction.
-  bool pointwise() { return !has_reductions(); }
+  Objection pointwise() { return has_reductions() ? kHasReduction : kAccepted; }
 
   bool has_reductions() const { return !live_exprs(kernel_, ExprKind::Reduce).empty(); }
 
@@ -352,7 +371,7 @@ class Scheduler {
       if ((node.axes & lanes) == 0) return true;
       switch (node.kind) {
         case ExprKind::Load: return loads_any = is_bfloats(node) && node.operands.empty();
-        case ExprKind::Stage: return node.id == 0;
+        case ExprKind::Stage: return node.flag == ExprFlag::None;
         case ExprKind::Axis:
         case ExprKind::Apply:
         case ExprKind::Reduce: return true;
@@ -392,7 +411,16 @@ class Scheduler {
 }  // namespace
 
 Schedule schedule_kernel(Kernel& kernel, const Machine& machine, const Limits& limits) {
-  return Scheduler(kernel, machine, limits).run();
+  PassDump dump;
+  Schedule schedule = Scheduler(kernel, machine, limits).run();
+  dump.after("choose a schedule", [&] {
+    std::string text;
+    for (const auto [name, reason] : schedule.declined)
+      text += fmt::format("{} declines: {}\n", name, reason);
+    return text + fmt::format("{} accepts, with {} lanes and {} vectors in each step\n{}",
+                              schedule.name, schedule.lanes, schedule.unroll, to_string(kernel));
+  });
+  return schedule;
 }
 
 }  // namespace spotweld::cpu

@@ -10,7 +10,13 @@ namespace spotweld::cpu {
 
 /// How a kernel's loops run on a processor.
 struct Schedule {
+  struct Decline {
+    std::string_view schedule;
+    const char* reason;
+  };
+
   std::string_view name;
+  SmallVector<Decline, 8> declined;  ///< The schedules that were asked before this one.
   std::vector<AxisId> order;  ///< Every axis, outermost first; the row axes lead.
   int row_count = 0;
   int parallel_count = 0;  ///< Tasks share out the points of this many leading axes.

@@ -1,6 +1,6 @@
 #include "spotweld/cpu/target.h"
 
-#include "spotweld/cpu/launch.h"
+#include "spotweld/cpu/scheduled_kernel.h"
 
 namespace spotweld {
 namespace {
@@ -17,11 +17,13 @@ class CpuTarget final : public Target {
             .tallest_scattered_column = 64,
             .cached_elements = 262144,
             .chunk_elements = 32768,
-            .table_elements = 16384};
+            .table_elements = 16384,
+            .tile_vector_bytes = machine_.vector_bytes,
+            .pairs_bfloats = machine_.pairs_bfloats};
   }
 
-  std::unique_ptr<Launch> schedule(Kernel kernel) const override {
-    return cpu::make_launch(std::move(kernel), machine_, limits());
+  std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override {
+    return cpu::make_kernel(std::move(kernel), machine_, limits());
   }
 
  private:

@@ -25,8 +25,8 @@ Registry& registry() {
 
 std::string describe(const std::vector<PlannedCheck>& checks) {
   std::string text;
-  for (const auto& [check, dtype] : checks) {
-    text += fmt::format("{} {} {} {} {}{}", static_cast<int>(check.kind), name_of(dtype),
+  for (const PlannedCheck& check : checks) {
+    text += fmt::format("{} {} {} {} {}{}", static_cast<int>(check.kind), name_of(check.dtype),
                         check.before.size(), check.after.size(), check.before, check.after);
   }
   return text;
@@ -84,7 +84,7 @@ void Failures::raise() {
     const int64_t element = std::atomic_ref(record->element).load();
     std::atomic_ref(record->failed).store(0);
     try {
-      planned.check.raise(Scalar::load(planned.dtype, &element));
+      planned.raise(element);
     } catch (const Error& error) {
       errors.push_back(error);
     }

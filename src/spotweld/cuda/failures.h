@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "spotweld/cuda/api/device.h"
-#include "spotweld/passes/pipeline.h"
+#include "spotweld/runtime/plan.h"
 
 namespace spotweld::cuda {
 

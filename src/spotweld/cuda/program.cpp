@@ -1,7 +1,7 @@
 #include "spotweld/cuda/program.h"
 
 #include "spotweld/cuda/code.h"
-#include "spotweld/runtime/kernel_cache.h"
+#include "spotweld/compiler/kernel_cache.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld::cuda {
@@ -17,6 +17,7 @@ class Source final : public Compilable {
   }
 
   const CacheKey& key() const override { return key_; }
+  std::string source() const override { return std::string(text_); }
   std::string compile() const override { return toolchain_.compile(text_); }
   std::shared_ptr<const Code> load(std::string binary) const override {
     return std::make_shared<GpuCode>(binary);

@@ -6,7 +6,7 @@
 
 #include "spotweld/cuda/codegen/gpu_kernel.h"
 #include "spotweld/cuda/failures.h"
-#include "spotweld/cuda/launch.h"
+#include "spotweld/cuda/scheduled_kernel.h"
 
 namespace spotweld {
 namespace {
@@ -20,8 +20,8 @@ class CudaTarget final : public Target {
 
   Limits limits() const override { return cuda::gpu_limits(properties_); }
 
-  std::unique_ptr<Launch> schedule(Kernel kernel) const override {
-    return cuda::make_launch(std::move(kernel), properties_, compiler_, device_);
+  std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override {
+    return cuda::make_kernel(std::move(kernel), properties_, compiler_, device_);
   }
 
   DeviceId device() const override { return device_ != nullptr ? device_->ordinal() : 0; }

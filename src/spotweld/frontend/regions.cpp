@@ -1,208 +1,158 @@
 #include "spotweld/frontend/regions.h"
 
 #include <algorithm>
-#include <iterator>
-#include <limits>
 #include <map>
-#include <numeric>
+#include <ranges>
 #include <set>
-#include <utility>
 
-#include "spotweld/support/disjoint_sets.h"
+#include "spotweld/frontend/program_builder.h"
+#include "spotweld/support/table.h"
 
 namespace spotweld {
 namespace {
 
-/// Numbers the nodes so that any two whose results may share memory get the same number.
-std::vector<int> alias_classes(std::span<const NodeFacts> nodes) {
-  DisjointSets sets(static_cast<int>(nodes.size()));
-  int first_input = -1;
-  for (int node = 0; node < std::ssize(nodes); ++node) {
-    for (const int alias : nodes[node].aliases) sets.join(node, alias);
-    if (nodes[node].kind != NodeKind::Input) continue;
-    if (first_input < 0) first_input = node;
-    sets.join(node, first_input);
-  }
-  std::vector<int> classes(nodes.size());
-  for (int node = 0; node < std::ssize(nodes); ++node) classes[node] = sets.root(node);
-  return classes;
-}
+constexpr int kNone = -1;
 
-/// When memory is freed if every node runs in its place.
-struct Allocations {
-  std::vector<int> owner;     // By node: the node that allocated its result.
-  std::vector<int> last_use;  // By owner.
-
-  explicit Allocations(std::span<const NodeFacts> nodes)
-      : owner(nodes.size()), last_use(nodes.size()) {
-    for (int node = 0; node < std::ssize(nodes); ++node) {
-      const NodeFacts& facts = nodes[node];
-      owner[node] = facts.bytes == 0 && !facts.aliases.empty() ? owner[facts.aliases[0]] : node;
-      last_use[node] = facts.kind == NodeKind::Input ? std::numeric_limits<int>::max() : node;
-      for (const int input : facts.inputs) {
-        last_use[owner[input]] = std::max(last_use[owner[input]], node);
-      }
-    }
-  }
-};
-
-/// Waiting nodes that must run in one region. No group depends on another.
-struct Group {
-  std::set<int> nodes;
-  std::set<int> reads;   // Alias classes.
-  std::set<int> writes;  // Alias classes.
-  std::set<int> holds;   // The owners of what it reads.
-  bool computes = false;
-  bool draws = false;
-  DeviceId device = kCpu;
-
-  void absorb(Group other) {
-    if (other.nodes.size() > nodes.size()) std::swap(*this, other);  // Keeps long chains linear.
-    nodes.merge(other.nodes);
-    reads.merge(other.reads);
-    writes.merge(other.writes);
-    holds.merge(other.holds);
-    computes = computes || other.computes;
-    draws = draws || other.draws;
-  }
-};
-
-class RegionFormer {
+class RegionBuilder {
  public:
-  explicit RegionFormer(std::span<const NodeFacts> nodes)
-      : nodes_(nodes), classes_(alias_classes(nodes)), allocations_(nodes) {}
+  explicit RegionBuilder(const HostGraph& graph)
+      : graph_(graph), sources_(graph.slot_count, kNone), users_(graph.slot_count) {
+    for (int number = 0; number < std::ssize(graph.nodes); ++number) {
+      const HostNode& node = graph.nodes[number];
+      for (const int slot : node.results) sources_[slot] = number;
+      for (const int slot : node.facts.inputs) users_[slot].push_back(number);
+      NodeFacts& facts = facts_.emplace_back(node.facts);
+      for (std::vector<int>* slots : {&facts.inputs, &facts.aliases, &facts.writes}) {
+        for (int& slot : *slots) slot = sources_[slot];
+        std::erase(*slots, kNone);
+      }
+      // One input stands for all of the caller's memory.
+      const bool works = facts.kind == NodeKind::Compute || facts.kind == NodeKind::Fallback;
+      if (graph.keeps_error_order && works && facts_[0].kind == NodeKind::Input) facts.inputs.push_back(0);
+    }
+    changes_ = last_changes(facts_);
+  }
 
-  std::vector<Step> run() && {
-    for (int node = 0; node < std::ssize(nodes_); ++node) {
-      const NodeKind kind = nodes_[node].kind;
-      if (kind == NodeKind::Compute || kind == NodeKind::View) {
-        defer(node);
+  std::vector<HostStep> run(bool single_ops) const {
+    std::vector<HostStep> steps;
+    for (const Segment& segment : form_segments(facts_, single_ops)) {
+      if (segment.fused) {
+        steps.push_back(region_of(segment.nodes));
         continue;
       }
-      emit(take([&](const Group& group) {
-        return kind == NodeKind::Barrier || must_precede(group, node) ||
-               (nodes_[node].bytes > 0 && wastes_memory(group, node));
-      }));
-      steps_.push_back({false, {node}});
+      for (const int number : segment.nodes)
+        steps.push_back({{number}, {}, node(number).facts.inputs, node(number).results});
     }
-    emit(std::move(waiting_));
-    return std::move(steps_);
+    return steps;
   }
 
  private:
-  bool must_precede(const Group& group, int node) const {
-    const auto feeds = [&](int input) {
-      return group.nodes.contains(input) || group.writes.contains(classes_[input]);
+  const HostNode& node(int number) const { return graph_.nodes[static_cast<size_t>(number)]; }
+
+  HostStep region_of(const std::vector<int>& members) const {
+    HostStep step{members};
+    const auto is_inside = [&](int number) { return std::ranges::binary_search(members, number); };
+    std::set<int> seen;
+    const auto take = [&](const std::vector<int>& slots) {
+      for (const int slot : slots) {
+        if (!is_inside(sources_[slot]) && seen.insert(slot).second) step.inputs.push_back(slot);
+      }
     };
-    const auto is_read = [&](int written) { return group.reads.contains(classes_[written]); };
-    const NodeFacts& facts = nodes_[node];
-    return (facts.draws && group.draws) ||
-           std::any_of(facts.inputs.begin(), facts.inputs.end(), feeds) ||
-           std::any_of(facts.writes.begin(), facts.writes.end(), is_read);
+    for (const int number : members) take(node(number).facts.inputs);
+    for (const int number : members) {
+      take(node(number).arguments);
+      std::ranges::copy_if(node(number).results, std::back_inserter(step.outputs),
+                           [&](int slot) { return !std::ranges::all_of(users_[slot], is_inside); });
+    }
+    step.program = program_of(step);
+    step.written = written_by(step);
+    if (!may_donate(step)) return step;
+    const bool is_tracked = any_tracked(step.outputs);
+    for (int i = 0; i < std::ssize(step.inputs); ++i) {
+      const int slot = step.inputs[i];
+      if (sources_[slot] == kNone || !std::ranges::all_of(users_[slot], is_inside)) continue;
+      const HostNode& source = node(sources_[slot]);
+      if (source.library != nullptr && source.facts.aliases.empty() &&
+          (!source.is_tracked || (is_tracked && !source.library->saves_result)))
+        step.donated.push_back(i);
+    }
+    return step;
   }
 
-  /// Whether the dead inputs that a group holds outweigh the live results that it has put off.
-  bool wastes_memory(const Group& group, int now) const {
-    int64_t excess = 0;
-    for (const int owner : group.holds) {
-      const bool dead = allocations_.last_use[owner] < now;
-      if (dead && !group.nodes.contains(owner)) excess += nodes_[owner].bytes;
-    }
-    for (const int node : group.nodes) {
-      if (allocations_.last_use[node] >= now) excess -= nodes_[node].bytes;
-    }
-    return excess > 0;
+  bool any_tracked(const std::vector<int>& slots) const {
+    return std::ranges::any_of(slots, [&](int slot) { return node(sources_[slot]).is_tracked; });
   }
 
-  template <typename Predicate>
-  std::vector<Group> take(Predicate wanted) {
-    const auto first = std::stable_partition(waiting_.begin(), waiting_.end(),
-                                             [&](const Group& group) { return !wanted(group); });
-    std::vector<Group> taken;
-    std::move(first, waiting_.end(), std::back_inserter(taken));
-    waiting_.erase(first, waiting_.end());
-    return taken;
+  /// A library's results that only one region reads may be overwritten: by its outputs, or else, if
+  /// autograd records it, by gradients. Such a result may be a view of a hidden tensor, so no output
+  /// that takes its memory may reach the caller or autograd, which could notice.
+  bool may_donate(const HostStep& step) const {
+    const auto could_notice = [&](int user) {
+      return user + 1 == std::ssize(graph_.nodes) || node(user).is_tracked;
+    };
+    return any_tracked(step.outputs) || std::ranges::none_of(step.outputs, [&](int slot) {
+             return std::ranges::any_of(users_[slot], could_notice);
+           });
   }
 
-  void defer(int node) {
-    const NodeFacts& facts = nodes_[node];
-    Group joined;
-    joined.nodes = {node};
-    joined.computes = facts.kind == NodeKind::Compute;
-    joined.draws = facts.draws;
-    joined.device = facts.device;
-    for (const int input : facts.inputs) {
-      joined.reads.insert(classes_[input]);
-      joined.holds.insert(allocations_.owner[input]);
+  std::vector<int> written_by(const HostStep& step) const {
+    std::set<int> slots;
+    for (const int number : std::views::reverse(step.nodes)) {
+      const NodeFacts& facts = node(number).facts;
+      slots.insert(facts.writes.begin(), facts.writes.end());
+      if (std::ranges::any_of(node(number).results, [&](int slot) { return slots.contains(slot); }))
+        slots.insert(facts.aliases.begin(), facts.aliases.end());
     }
-    for (const int written : facts.writes) joined.writes.insert(classes_[written]);
-    emit(take([&](const Group& group) {
-      return group.device != facts.device && must_precede(group, node);
-    }));
-    for (Group& earlier : take([&](const Group& group) { return must_precede(group, node); })) {
-      joined.absorb(std::move(earlier));
+    std::vector<int> written;
+    for (int i = 0; i < std::ssize(step.inputs); ++i) {
+      if (slots.contains(step.inputs[i])) written.push_back(i);
     }
-    waiting_.push_back(std::move(joined));
+    return written;
   }
 
-  /// Groups that are due together on one device share a region, where kernels that read the same
-  /// tensor can fuse.
-  void emit(std::vector<Group> groups) {
-    std::map<DeviceId, Group> regions;
-    Group views;
-    for (Group& group : groups) {
-      Group& destination = group.computes ? regions[group.device] : views;
-      destination.absorb(std::move(group));
+  Program program_of(const HostStep& step) const {
+    ProgramBuilder builder;
+    std::map<int, Ref> refs;
+    const auto refs_of = [&](const std::vector<int>& slots) {
+      std::vector<Ref> list;
+      for (const int slot : slots) list.push_back(refs.at(slot));
+      return list;
+    };
+    for (const int slot : step.inputs) refs[slot] = builder.add_argument();
+    DType default_dtype = DType::F32;  // Only a barrier changes it.
+    for (const int number : step.nodes) {
+      const HostNode& op = node(number);
+      const std::vector<Ref> results =
+          op.program != nullptr ? builder.splice(*op.program, refs_of(op.arguments), op.location)
+                                : refs_of(op.arguments);
+      for (size_t i = 0; i < op.results.size(); ++i) refs[op.results[i]] = results.at(i);
+      if (op.program != nullptr) default_dtype = op.program->default_dtype;
     }
-    for (const auto& [device, region] : regions)
-      steps_.push_back({true, {region.nodes.begin(), region.nodes.end()}});
-    if (!views.nodes.empty()) steps_.push_back({false, {views.nodes.begin(), views.nodes.end()}});
+    std::vector<int> hidden;
+    for (const auto* slots : {&step.inputs, &step.outputs}) {
+      std::ranges::copy_if(*slots, std::back_inserter(hidden), [&](int slot) {
+        return sources_[slot] != kNone && changes_[sources_[slot]] <= step.nodes.back();
+      });
+    }
+    Program program = builder.finish(refs_of(step.outputs), default_dtype, refs_of(hidden));
+    for (int i = 0; i < std::ssize(step.inputs); ++i) {
+      const int source = sources_[step.inputs[i]];
+      if (source != kNone && node(source).is_constant) program.constants.push_back({i});
+    }
+    return program;
   }
 
-  std::span<const NodeFacts> nodes_;
-  std::vector<int> classes_;
-  Allocations allocations_;
-  std::vector<Group> waiting_;
-  std::vector<Step> steps_;
+  const HostGraph& graph_;
+  Table<int> sources_;
+  Table<std::vector<int>> users_;
+  std::vector<NodeFacts> facts_;  // Naming nodes.
+  std::vector<int> changes_;
 };
-
-bool is_one_primitive(std::span<const NodeFacts> nodes) {
-  int primitives = 0;
-  for (const NodeFacts& facts : nodes) {
-    if (facts.kind == NodeKind::Compute) {
-      primitives += std::max(facts.primitives, 1);
-    } else if (facts.kind != NodeKind::Input && facts.bytes > 0) {
-      return false;
-    }
-  }
-  return primitives == 1;
-}
 
 }  // namespace
 
-std::vector<Step> form_regions(std::span<const NodeFacts> nodes, bool single_ops) {
-  if (single_ops || !is_one_primitive(nodes)) return RegionFormer(nodes).run();
-  Step everything{false, std::vector<int>(nodes.size())};
-  std::iota(everything.nodes.begin(), everything.nodes.end(), 0);
-  return {everything};
-}
-
-std::vector<int> last_changes(std::span<const NodeFacts> nodes) {
-  const std::vector<int> classes = alias_classes(nodes);
-  std::vector<int> by_class(nodes.size(), -1);
-  const auto change = [&](int node, int when) {
-    by_class[classes[node]] = std::max(by_class[classes[node]], when);
-  };
-  const auto end = static_cast<int>(nodes.size());
-  for (int node = 0; node < end; ++node) {
-    for (const int written : nodes[node].writes) change(written, node);
-    if (nodes[node].kind != NodeKind::Input && nodes[node].kind != NodeKind::Barrier) continue;
-    change(node, end);
-    for (const int input : nodes[node].inputs) change(input, end);
-  }
-  std::vector<int> by_node(nodes.size());
-  for (int node = 0; node < end; ++node) by_node[node] = by_class[classes[node]];
-  return by_node;
+std::vector<HostStep> build_regions(const HostGraph& graph, bool single_ops) {
+  return RegionBuilder(graph).run(single_ops);
 }
 
 }  // namespace spotweld

@@ -1,56 +1,49 @@
-// Decides which nodes of a host's graph run together as a region, and when.
+// Turns a host's graph into regions, and the host's own ops between them. Every front end asks here.
 #pragma once
-#include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "spotweld/support/device.h"
+#include "spotweld/frontend/segments.h"
+#include "spotweld/ops/program.h"
+#include "spotweld/ops/table.h"
 
 namespace spotweld {
 
-enum class NodeKind : uint8_t {
-  Input,    ///< Memory that the caller owns. Any two inputs may overlap on a later call.
-  Compute,  ///< Ours.
-  View,     ///< Ours, but no work: it joins a region only beside a node that computes.
-  Foreign,  ///< The host's. It writes to nothing that it did not allocate.
-  Barrier,  ///< The host's, and may do anything: no node moves across it.
+/// One node of a host's graph. Slots number the values. One that no node makes is a number or a
+/// literal, which the host can give at any time.
+struct HostNode {
+  NodeFacts facts;  ///< Here its `inputs`, `aliases` and `writes` are slots.
+  std::vector<int> results = {};
+  /// For a node of ours: its calls, and the slots that they take. With no calls it passes those on.
+  const Program* program = nullptr;
+  std::vector<int> arguments = {};
+  std::string location = {};
+  const ops::Library* library = nullptr;  ///< See OpFacts::library.
+  bool is_tracked = false;                ///< The host's autograd records it.
+  bool is_constant = false;               ///< An input that is a parameter or a buffer.
 };
 
-/// What a front end knows of one node. Nodes are named by their position in program order.
-struct NodeFacts {
-  NodeKind kind = NodeKind::Barrier;
-  std::vector<int> inputs = {};
-  std::vector<int> aliases = {};  ///< The inputs whose memory its result may share.
-  std::vector<int> writes = {};   ///< The inputs that a Compute node mutates.
-  int64_t bytes = 0;              ///< What it allocates when run alone, on the example sizes.
-  int primitives = 0;             ///< The size of a Compute node's decomposition.
-  bool draws = false;             ///< From the host's generator. Such nodes keep their order.
-  DeviceId device = kCpu;         ///< Of a node of ours. A region has one.
+struct HostGraph {
+  std::vector<HostNode> nodes;  ///< In program order. The last is a barrier that takes the results.
+  int slot_count = 0;
+  /// Any work may fail, so it keeps its order with the writes to the caller's memory.
+  bool keeps_error_order = false;
 };
 
-/// A region, or else nodes for the host to run one by one. Both are in program order.
-struct Step {
-  bool fused = false;
+/// A region, or else one node for the host to run.
+struct HostStep {
   std::vector<int> nodes;
-
-  bool operator==(const Step&) const = default;
+  std::optional<Program> program = {};
+  std::vector<int> inputs = {};   ///< Slots: those that its nodes read, and then any other arguments.
+  std::vector<int> outputs = {};  ///< The slots that later steps need.
+  // Positions among the inputs.
+  std::vector<int> donated = {};  ///< See Region.
+  std::vector<int> written = {};  ///< Directly or through views.
 };
 
-/// Orders the nodes into steps that have the program's effect.
-///
-/// The host's nodes keep their order. Ours wait until one of those needs them, so that work on
-/// either side of a foreign node can fuse:
-///
-///   a = linear(x); b = silu(a); c = linear(x); d = b * c   ->   a; c; {b, d}
-///
-/// They stop waiting when that would keep more memory alive than running them does.
-///
-/// Unless `single_ops`, a graph whose whole work is one primitive is left to the host, whose
-/// kernel for it costs no compilation.
-std::vector<Step> form_regions(std::span<const NodeFacts> nodes, bool single_ops);
-
-/// By node: the last node that may change its memory, or -1. Memory that the user can get hold of,
-/// through an input or a barrier, may change after every node.
-std::vector<int> last_changes(std::span<const NodeFacts> nodes);
+/// See form_segments for `single_ops`.
+std::vector<HostStep> build_regions(const HostGraph& graph, bool single_ops);
 
 }  // namespace spotweld

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <numeric>
 
+#include "spotweld/ir/contraction.h"
+
 namespace spotweld {
 namespace {
 
@@ -79,6 +81,30 @@ class NodeEvaluator {
         [&](size_t d, const Dims& at, size_t) { return view.starts[d] + dot(view.steps[d], at); });
   }
 
+  Elements operator()(const prim::Contract& contract) const {
+    const DType wide = is_float(node_.dtype) ? DType::F64 : node_.dtype;
+    Elements totals = tabulate([&](const Dims&, size_t) { return Scalar(0).to(wide); });
+    const Dims loops = loops_of(node_);
+    const auto terms = static_cast<size_t>(element_count(contract.summed));
+    const std::array layouts{seen_through(Layout::contiguous(sizes_of(0)), contract.maps[0], loops),
+                             seen_through(Layout::contiguous(sizes_of(1)), contract.maps[1], loops)};
+    for_each_position(loops, [&](const Dims& at, size_t number) {
+      const auto factor = [&](size_t i) {
+        const Layout& layout = layouts.at(i);
+        return operand(i)[static_cast<size_t>(layout.offset + dot(at, layout.strides))].to(wide);
+      };
+      Scalar& total = totals[number / terms];
+      const Scalar term = evaluate(Fn::Mul, wide, std::array{factor(0), factor(1)});
+      total = evaluate(Fn::Add, wide, std::array{total, term});
+    });
+    for (Scalar& total : totals) total = total.to(node_.dtype);
+    return totals;
+  }
+
+  Elements operator()(const prim::Attention& /*attention*/) const {
+    fail(ErrorKind::Internal, "the interpreter runs attention as it was written");
+  }
+
   Elements operator()(const prim::Reshape& /*reshape*/) const { return operand(0); }
 
   Elements operator()(const prim::Concat& concat) const {
@@ -123,6 +149,11 @@ class NodeEvaluator {
       return operand(0)[number];
     });
   }
+
+  Elements operator()(const prim::Call& /*call*/) const {
+    fail(ErrorKind::Unsupported, "the interpreter makes no opaque call");
+  }
+  Elements operator()(const prim::Project& /*project*/) const { return {}; }
 
   Elements operator()(const prim::Custom& /*custom*/) const { return operand(0); }
   Elements operator()(const prim::Distinct& /*distinct*/) const { return operand(0); }

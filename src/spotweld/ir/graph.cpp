@@ -18,6 +18,7 @@ uint64_t hash_of(const Node& node) {
   if (const auto* view = node.as<prim::View>()) hasher.add(view->starts, view->steps);
   if (const auto* reduce = node.as<prim::Reduce>()) hasher.add(reduce->dims);
   if (const auto* check = node.as<prim::Check>()) hasher.add(check->before, check->after);
+  if (const auto* project = node.as<prim::Project>()) hasher.add(project->index);
   if (const auto* distinct = node.as<prim::Distinct>()) hasher.add(distinct->number);
   return hasher.value();
 }
@@ -28,6 +29,22 @@ bool same_value(const Node& a, const Node& b) {
 }
 
 }  // namespace
+
+std::vector<TensorType> prim::Call::results() const {
+  std::vector<TensorType> all = outputs;
+  std::ranges::copy_if(inputs, std::back_inserter(all), &TensorType::is_written);
+  return all;
+}
+
+NodeId unmarked(const Graph& graph, NodeId id) {
+  while (graph[id].is_marker()) id = graph[id].operands[0];
+  return id;
+}
+
+Layout layout_of_result(const Graph& graph, NodeId project) {
+  const Node& node = graph[project];
+  return graph[node.operands[0]].as<prim::Call>()->results()[node.as<prim::Project>()->index].layout;
+}
 
 DimSet varying_dims(const Node& node) {
   if (node.is<prim::Constant>()) return 0;
@@ -41,6 +58,18 @@ DimSet varying_dims(const Node& node) {
     if (varies && node.sizes[k] > 1) dims |= dim_set(k);
   }
   return dims;
+}
+
+prim::View compose(const prim::View& inner, const prim::View& outer, size_t rank) {
+  prim::View both{inner.starts, std::vector(inner.starts.size(), Dims(rank))};
+  for (size_t d = 0; d < inner.starts.size(); ++d) {
+    for (size_t middle = 0; middle < outer.starts.size(); ++middle) {
+      const int64_t step = inner.steps[d][middle];
+      both.starts[d] += step * outer.starts[middle];
+      for (size_t k = 0; k < rank; ++k) both.steps[d][k] += step * outer.steps[middle][k];
+    }
+  }
+  return both;
 }
 
 Layout seen_through(const Layout& layout, const prim::View& view, const Dims& sizes) {

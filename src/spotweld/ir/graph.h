@@ -3,6 +3,7 @@
 // Values have no layout and cannot be mutated. Memory appears only at the edges: Input nodes read
 // an argument as it was before the call, and results say where values go.
 #pragma once
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "spotweld/ir/fn.h"
+#include "spotweld/support/addresses.h"
 #include "spotweld/support/error.h"
 #include "spotweld/support/layout.h"
 #include "spotweld/support/node_pool.h"
@@ -25,6 +27,16 @@ constexpr bool contains(DimSet set, size_t dim) { return ((set >> dim) & 1) != 0
 constexpr DimSet dim_set(size_t dim) { return DimSet{1} << dim; }
 
 struct Derivative;
+
+/// A tensor in memory that an op reads or makes.
+struct TensorType {
+  DType dtype;
+  Layout layout;
+  /// An input that the op updates, such as a running mean. It shares memory with no other.
+  bool is_written = false;
+
+  bool operator==(const TensorType&) const = default;
+};
 
 namespace prim {
 
@@ -68,6 +80,24 @@ struct View {
   Dims starts;
   std::vector<Dims> steps;
   bool operator==(const View&) const = default;
+};
+
+/// A sum of products: any matrix product, einsum or convolution. Its loops are the node's dimensions
+/// and then `summed`. At each point of them it multiplies one element of each of its two operands,
+/// which `maps` finds as a View would. The products need not be rounded, and are added in any order.
+struct Contract {
+  Dims summed;
+  std::array<View, 2> maps;
+  bool operator==(const Contract&) const = default;
+};
+
+/// A Contract with one summed loop, whose first operand goes through a softmax along that loop. The
+/// passes find these in a graph, so that the scores need not be stored. No other code meets one.
+struct Attention {
+  Contract product;
+  bool zeroes_masked_rows;  ///< A row of scores that are all -inf gives 0, and not NaN.
+  int causal_dim;           ///< Position i along it sees only keys 0 to i. -1 if there is none.
+  bool operator==(const Attention&) const = default;
 };
 
 /// The same elements, in row-major order, under another shape.
@@ -115,6 +145,25 @@ struct Check {
   bool operator==(const Check&) const = default;
 };
 
+/// An op that is not generated: a library or a user's target runs it. The node has several results
+/// and no value of its own: first the `outputs`, and then the new contents of the written inputs,
+/// which are copies of the operands. Every check that precedes it in the graph is made before it.
+struct Call {
+  int callee;  ///< Numbers the calls of a graph.
+  /// How each operand must lie in memory. The callee gets the address of the element at `offset`.
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+
+  std::vector<TensorType> results() const;
+  bool operator==(const Call&) const = default;
+};
+
+/// One result of its operand, which is a node with several.
+struct Project {
+  int index;
+  bool operator==(const Project&) const = default;
+};
+
 // Two markers, which pass on their first operand. Only autodiff reads them: see ir/derivative.h.
 
 /// Gradients flow to the other operands by a rule, and not through the first.
@@ -131,9 +180,11 @@ struct Distinct {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce,
-                               prim::View, prim::Reshape, prim::Concat, prim::Gather, prim::Scatter,
-                               prim::Update, prim::Check, prim::Custom, prim::Distinct>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce, prim::View,
+                 prim::Contract, prim::Attention, prim::Reshape, prim::Concat, prim::Gather,
+                 prim::Scatter, prim::Update, prim::Check, prim::Call, prim::Project, prim::Custom,
+                 prim::Distinct>;
 
 struct Node {
   Primitive primitive;
@@ -152,12 +203,19 @@ struct Node {
   }
   bool is_marker() const { return is<prim::Custom>() || is<prim::Distinct>(); }
   bool is_arbitrary() const { return is<prim::Constant>() && as<prim::Constant>()->is_arbitrary; }
+  /// Of a Contract or an Attention, and otherwise null.
+  const prim::Contract* product() const {
+    return is<prim::Attention>() ? &as<prim::Attention>()->product : as<prim::Contract>();
+  }
   size_t rank() const { return sizes.size(); }
   int64_t count() const { return element_count(sizes); }
 };
 
 /// The dimensions along which a node's value may change: all but those it is broadcast along.
 DimSet varying_dims(const Node& node);
+
+/// The view `outer` of the view `inner`, as one that has `rank` dimensions.
+prim::View compose(const prim::View& inner, const prim::View& outer, size_t rank);
 
 /// Where the elements of a View of shape `sizes` lie, if its operand's lie at `layout`.
 Layout seen_through(const Layout& layout, const prim::View& view, const Dims& sizes);
@@ -247,6 +305,12 @@ class Graph {
   bool keeps_markers_ = false;
 };
 
+/// The node whose value `id` passes on, through any markers.
+NodeId unmarked(const Graph& graph, NodeId id);
+
+/// How a Project's value lies in the memory that its call writes.
+Layout layout_of_result(const Graph& graph, NodeId project);
+
 inline const Node& Value::node() const { return (*graph_)[id_]; }
 
 /// An argument that nothing reads after the call, so that a like output may take its memory.
@@ -254,12 +318,6 @@ struct Donation {
   int argument;
   DType dtype;
   Layout layout;
-};
-
-/// The addresses that one run of a graph uses, by argument number and by output number.
-struct Memory {
-  std::span<void* const> arguments;
-  std::span<void* const> outputs;
 };
 
 }  // namespace spotweld

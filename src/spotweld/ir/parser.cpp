@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "spotweld/ir/contraction.h"
 #include "spotweld/ir/literal.h"
 #include "spotweld/ir/printer.h"
 
@@ -55,9 +56,10 @@ class GraphParser {
     if (!in_.accept("spotweld") || !in_.accept("graph"))
       in_.unexpected("\"spotweld graph\" and a version");
     const Position at = here();
-    if (const int64_t version = in_.integer(); version < 1 || version > kTextVersion) {
+    version_ = in_.integer();
+    if (version_ < 1 || version_ > kTextVersion) {
       fail_at(at, fmt::format("this is version {} of the format, but this Spotweld reads up to {}",
-                              version, kTextVersion));
+                              version_, kTextVersion));
     }
     in_.expect("arguments");
     graph_.declare_arguments(number_below(kMostItems + 1, "the count of arguments"));
@@ -87,7 +89,20 @@ class GraphParser {
       in_.expect("@");
       node.origin = number_below(static_cast<int>(graph_.origins().size()), "an origin");
     }
-    locating(at, [&] { names_.emplace(name.text, graph_.add(std::move(node)).id()); });
+    locating(at, [&] { names_.emplace(name.text, add(std::move(node)).id()); });
+  }
+
+  /// Version 1 has no contraction, and spells a matrix product as a sum.
+  Value add(Node node) {
+    const Value value = graph_.add(node);
+    if (version_ > 1 || node.origin < 0) return value;
+    std::string_view op = graph_.origins()[node.origin];
+    while (op.ends_with("_backward")) op.remove_suffix(std::string_view("_backward").size());
+    if (op != "matmul" && op != "linear" && op != "conv2d") return value;
+    graph_.resume_origin(node.origin);
+    const Value migrated = as_contraction(graph_, node).value_or(value);
+    graph_.resume_origin(-1);
+    return migrated;
   }
 
   Primitive primitive(const Node& node) {
@@ -98,6 +113,7 @@ class GraphParser {
     if (in_.accept("iota")) return prim::Iota{};
     if (in_.accept("reduce")) return bracketed([&] { return reduce(); });
     if (in_.accept("view")) return bracketed([&] { return view(node.sizes); });
+    if (in_.accept("contract")) return bracketed([&] { return contraction(node.sizes); });
     if (in_.accept("reshape")) return prim::Reshape{};
     if (in_.accept("concat")) return bracketed([&] { return concat(); });
     if (in_.accept("gather")) return prim::Gather{};
@@ -142,6 +158,17 @@ class GraphParser {
       check_reach(at, sizes, view.starts[d], view.steps.emplace_back(dims()));
     });
     return view;
+  }
+
+  prim::Contract contraction(Dims loops) {
+    field("summed");
+    prim::Contract contract{sizes(), {}};
+    for (const int64_t size : contract.summed) loops.push_back(size);
+    next_field("left");
+    contract.maps[0] = bracketed([&] { return view(loops); });
+    next_field("right");
+    contract.maps[1] = bracketed([&] { return view(loops); });
+    return contract;
   }
 
   prim::Concat concat() {
@@ -274,6 +301,7 @@ class GraphParser {
   Position here() const { return in_.peek().position; }
 
   text::Lexer in_;
+  int64_t version_ = 0;
   Graph graph_;
   std::unordered_map<std::string_view, NodeId> names_;
 };

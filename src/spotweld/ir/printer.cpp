@@ -6,6 +6,12 @@
 namespace spotweld {
 namespace {
 
+std::string spelled(const prim::View& view) {
+  std::string steps;
+  for (const Dims& row : view.steps) steps += (steps.empty() ? "" : ", ") + to_string(row);
+  return fmt::format("<starts={}, steps=[{}]>", to_string(view.starts), steps);
+}
+
 struct PrimitiveName {
   std::string operator()(const prim::Input& input) const {
     return fmt::format("input<{}, strides={}, offset={}>", input.argument, to_string(input.strides),
@@ -24,10 +30,14 @@ struct PrimitiveName {
     }
     return fmt::format("reduce<{}, dims={}>", info(reduce.combine).name, to_string(dims));
   }
-  std::string operator()(const prim::View& view) const {
-    std::string steps;
-    for (const Dims& row : view.steps) steps += (steps.empty() ? "" : ", ") + to_string(row);
-    return fmt::format("view<starts={}, steps=[{}]>", to_string(view.starts), steps);
+  std::string operator()(const prim::View& view) const { return "view" + spelled(view); }
+  std::string operator()(const prim::Contract& contract) const {
+    return fmt::format("contract<summed={}, left={}, right={}>", to_string(contract.summed),
+                       spelled(contract.maps[0]), spelled(contract.maps[1]));
+  }
+  std::string operator()(const prim::Attention& attention) const {
+    return fmt::format("attention<{}, causal_dim={}>", (*this)(attention.product),
+                       attention.causal_dim);
   }
   std::string operator()(const prim::Reshape& /*reshape*/) const { return "reshape"; }
   std::string operator()(const prim::Concat& concat) const {
@@ -40,6 +50,12 @@ struct PrimitiveName {
     return fmt::format("check<{}, before={}, after={}>",
                        kErrorKindNames.at(static_cast<size_t>(check.kind)),
                        text::quoted(check.before), text::quoted(check.after));
+  }
+  std::string operator()(const prim::Call& call) const {
+    return fmt::format("call<{}>", call.callee);
+  }
+  std::string operator()(const prim::Project& project) const {
+    return fmt::format("project<{}>", project.index);
   }
   std::string operator()(const prim::Custom& /*custom*/) const { return "custom"; }
   std::string operator()(const prim::Distinct& /*distinct*/) const { return "distinct"; }

@@ -8,7 +8,7 @@
 namespace spotweld {
 
 /// Of the text form. It goes up whenever an older Spotweld could misread or refuse what is written.
-constexpr int kTextVersion = 1;
+constexpr int kTextVersion = 2;
 
 /// In the order of ErrorKind.
 constexpr std::array<std::string_view, 6> kErrorKindNames{

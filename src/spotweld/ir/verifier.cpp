@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "spotweld/ir/contraction.h"
 #include "spotweld/ir/printer.h"
 
 namespace spotweld {
@@ -52,19 +53,30 @@ class NodeVerifier {
     expect(sizes == node_.sizes, "the result has the wrong shape");
   }
 
-  void operator()(const prim::View& view) const {
-    const Dims& sizes = source(1).sizes;
-    expect(view.starts.size() == sizes.size() && view.steps.size() == sizes.size(),
-           "it needs a start and steps for each dimension of the operand");
-    for (size_t d = 0; d < sizes.size(); ++d) {
-      expect(view.steps[d].size() == node_.rank(), "it needs a step for each of its dimensions");
-      int64_t low = view.starts[d];
-      int64_t high = low;
-      for (size_t k = 0; k < node_.rank(); ++k) {
-        (view.steps[d][k] < 0 ? low : high) += view.steps[d][k] * (node_.sizes[k] - 1);
-      }
-      expect(node_.count() == 0 || (low >= 0 && high < sizes[d]), "it reaches outside the operand");
+  void operator()(const prim::View& view) const { expect_within(view, node_.sizes, source(1).sizes); }
+
+  void operator()(const prim::Contract& contract) const {
+    source(2);
+    expect(result_dtype(Fn::Mul, std::array{node_.dtype, graph_[node_.operands[1]].dtype}) ==
+               node_.dtype,
+           "the result has the wrong dtype");
+    const Dims loops = loops_of(node_);
+    if (loops.size() > kMaxRank) fail(ErrorKind::Unsupported, "more than {} loops", kMaxRank);
+    double points = 1;
+    for (const int64_t size : loops) {
+      expect(size >= 0, "a size is negative");
+      points *= static_cast<double>(std::max<int64_t>(size, 1));
     }
+    if (points > 0x1p60)
+      fail(ErrorKind::Unsupported, "a product of sizes {} is too large", to_string(loops));
+    for (size_t i = 0; i < 2; ++i)
+      expect_within(contract.maps.at(i), loops, graph_[node_.operands[i]].sizes);
+  }
+
+  void operator()(const prim::Attention& attention) const {
+    (*this)(attention.product);
+    expect(is_float(node_.dtype) && attention.product.summed.size() == 1,
+           "it must sum floats along one loop");
   }
 
   void operator()(const prim::Reshape& /*reshape*/) const {
@@ -112,6 +124,22 @@ class NodeVerifier {
            "the condition must be bool, in the shape of the value");
   }
 
+  void operator()(const prim::Call& call) const {
+    expect_operands(call.inputs.size());
+    for (size_t i = 0; i < call.inputs.size(); ++i)
+      expect(has_type(graph_[node_.operands[i]], call.inputs[i]), "an operand has another type");
+  }
+
+  void operator()(const prim::Project& project) const {
+    expect_operands(1);
+    const auto* call = graph_[node_.operands[0]].as<prim::Call>();
+    expect(call != nullptr, "the operand does not have several results");
+    const std::vector<TensorType> results = call->results();
+    expect(project.index >= 0 && project.index < std::ssize(results) &&
+               has_type(node_, results[project.index]),
+           "the operand has no such result");
+  }
+
   void operator()(const prim::Custom& custom) const {
     expect(!node_.operands.empty(), "it needs a value");
     expect(source(node_.operands.size()).sizes == node_.sizes, "the value has another shape");
@@ -132,6 +160,24 @@ class NodeVerifier {
   }
 
  private:
+  static bool has_type(const Node& node, const TensorType& type) {
+    return node.dtype == type.dtype && node.sizes == type.layout.sizes;
+  }
+
+  void expect_within(const prim::View& view, const Dims& sizes, const Dims& operand) const {
+    expect(view.starts.size() == operand.size() && view.steps.size() == operand.size(),
+           "it needs a start and steps for each dimension of the operand");
+    for (size_t d = 0; d < operand.size(); ++d) {
+      expect(view.steps[d].size() == sizes.size(), "it needs a step for each of its dimensions");
+      int64_t low = view.starts[d];
+      int64_t high = low;
+      for (size_t k = 0; k < sizes.size(); ++k)
+        (view.steps[d][k] < 0 ? low : high) += view.steps[d][k] * (sizes[k] - 1);
+      expect(element_count(sizes) == 0 || (low >= 0 && high < operand[d]),
+             "it reaches outside the operand");
+    }
+  }
+
   void expect_operands(size_t count) const {
     expect(node_.operands.size() == count, "it has the wrong number of operands");
   }
@@ -166,6 +212,9 @@ void verify(const Graph& graph, const Node& node) {
   const NodeVerifier verifier(graph, node);
   verifier.expect(std::ranges::none_of(node.sizes, [](int64_t size) { return size < 0; }),
                   "a size is negative");
+  const auto is_call = [&](NodeId id) { return graph[id].is<prim::Call>(); };
+  verifier.expect(node.is<prim::Project>() || std::ranges::none_of(node.operands, is_call),
+                  "a call has no value of its own");
   std::visit(verifier, node.primitive);
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 uint64_t hash_of(const ExprNode& node) {
   return Hasher()
-      .add(node.kind, node.dtype, node.operands, node.fn, node.id, node.value.bits(),
+      .add(node.kind, node.dtype, node.operands, node.fn, node.flag, node.id, node.value.bits(),
            node.index.hash(), node.bound)
       .value();
 }
@@ -134,13 +134,13 @@ Expr Kernel::load(BufferId buffer, DType dtype, const Index& index, ExprId mask)
   return add(std::move(node));
 }
 
-Expr Kernel::reduce(Fn combine, Expr value, AxisSet over, int id) {
+Expr Kernel::reduce(Fn combine, Expr value, AxisSet over, ExprFlag flag) {
   if (over == 0) return value;
   return add({.kind = ExprKind::Reduce,
               .dtype = value.dtype(),
               .operands = {value.id()},
               .fn = combine,
-              .id = id,
+              .flag = flag,
               .bound = over});
 }
 

@@ -43,8 +43,8 @@ enum class ExprKind : uint8_t {
   Axis,       ///< The variable of axis `id`.
   Affine,     ///< `index`, as a number.
   Apply,      ///< `fn` of the operands.
-  /// `fn` of the remaining operands by the platform's maths library where the first operand is
-  /// true, and the second operand elsewhere. Slow, and skipped if the first is false throughout.
+  /// `fn` of the remaining operands by a slower and more general method where the first operand is
+  /// true, and the second operand elsewhere. It is skipped if the first is false throughout.
   Library,
   /// One of the 32 f32 constants that follow the first operand, by that i32's low five bits.
   Pick,
@@ -62,18 +62,27 @@ enum class ExprKind : uint8_t {
 /// Loops this short over the places that one point reads or adds to are unrolled.
 constexpr int64_t kMostTaps = 4;
 
-/// The `id` of a Stage of one plain load that is contiguous along one of its two ragged axes, and
-/// is kept contiguous along the other.
-constexpr int kTileStage = 1;
-
-/// The `id` of a Reduce whose operand comes from the same op, and so need not be rounded.
-constexpr int kOwnTerms = 1;
+enum class ExprFlag : uint8_t {
+  None,
+  OwnTerms,  ///< A Reduce whose operand comes from the same op, and so need not be rounded.
+  /// A Stage of one plain load that is contiguous along one of its two ragged axes, and is kept
+  /// contiguous along the other.
+  Tile,
+  /// A Reduce that sums a Mul of two factors, and need not round the products.
+  Contraction,
+  /// A Reduce along one axis, with three operands: a score, a value, and how many steps of the axis
+  /// can have a score above -inf. It sums the values, weighted by the softmax of the scores. `id` is
+  /// 1 if scores that are all -inf give 0.
+  Attention,
+  Lanes,  ///< A Stage that is filled by vectors, though its axis is read one step at a time.
+};
 
 struct ExprNode {
   ExprKind kind;
   DType dtype;
   SmallVector<ExprId, 4> operands = {};
   Fn fn = Fn::Cast;
+  ExprFlag flag = ExprFlag::None;
   int id = 0;
   Scalar value = {};
   Index index = {};  ///< Its atoms are i64 expressions; an address may also add i32 ones.
@@ -162,7 +171,7 @@ class Kernel {
   Expr affine(const Index& index);
   Expr in_range(const Index& index, int64_t size);
   Expr load(BufferId buffer, DType dtype, const Index& index, ExprId mask = kNoExpr);
-  Expr reduce(Fn combine, Expr value, AxisSet over, int id = 0);
+  Expr reduce(Fn combine, Expr value, AxisSet over, ExprFlag flag = ExprFlag::None);
   Expr library(Fn fn, Expr where, Expr elsewhere, std::span<const Expr> operands);
 
   /// An i64 expression as an index, keeping what is affine in it.

@@ -144,7 +144,7 @@ class NestBuilder {
   void place_fill(ExprId id, LoopId home) {
     const ExprNode& stage = kernel_[id];
     if (!scopes_[home].filled.insert(id).second) return;
-    if (stage.id != kTileStage)
+    if (stage.flag != ExprFlag::Tile)
       return append(open_pass_for(stage, home), Statement::Kind::Save, id);
     for (const AxisId axis : members(stage.bound)) require(kernel_.axis(axis).limit, home);
     for (const Index::Term& term : kernel_[stage.operands[0]].index.terms()) {

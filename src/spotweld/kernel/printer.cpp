@@ -80,7 +80,11 @@ class Printer {
                            operands.empty() ? "" : " if ", operands);
       case ExprKind::Neighbour: return fmt::format("neighbour {} of {}", node.id, operands);
       case ExprKind::Reduce:
-        return fmt::format("reduce {} of {} over ({})", fn, operands, list(node.bound));
+        return fmt::format("{} of {} over ({})",
+                           node.flag == ExprFlag::Attention     ? "attention"
+                           : node.flag == ExprFlag::Contraction ? "contract"
+                                                                : fmt::format("reduce {}", fn),
+                           operands, list(node.bound));
       case ExprKind::Stage:
         return fmt::format("stage {} over ({}) at local[{}]", operands, list(node.bound),
                            sum(node.index));

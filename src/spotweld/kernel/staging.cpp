@@ -41,7 +41,7 @@ bool is_transposed(const Kernel& kernel, const ExprNode& load, AxisId across, Ax
          std::abs(stride_along(kernel, load.index, along).value_or(0)) > kShortStride;
 }
 
-Expr Stager::stage(Expr value, AxisSet over, int kind) {
+Expr Stager::stage(Expr value, AxisSet over, ExprFlag flag) {
   // Where the rows are the vector's lanes, each slot holds a whole vector.
   const bool holds_vectors = (kernel_[value.id()].axes & ~over & vector_axes_) != 0;
   const int64_t slot = int64_t{byte_size(value.dtype())} * (holds_vectors ? width_ : 1);
@@ -63,7 +63,7 @@ Expr Stager::stage(Expr value, AxisSet over, int kind) {
   return kernel_.add({.kind = ExprKind::Stage,
                       .dtype = value.dtype(),
                       .operands = {value.id()},
-                      .id = kind,
+                      .flag = flag,
                       .index = index,
                       .bound = over});
 }
@@ -139,7 +139,7 @@ AxisSet Stager::table_axes(AxisSet axes, double least_reuse) const {
 
 void Stager::stage_tables(int64_t most_elements, double least_reuse) {
   const AxisSet rebound = rebound_axes(kernel_);
-  stage_ahead(0, [&](AxisSet all) {
+  stage_ahead(ExprFlag::None, [&](AxisSet all) {
     const AxisSet axes = table_axes(all, least_reuse);
     const bool fits =
         kernel_.volume(axes) <= static_cast<double>(most_elements) && (all & ~axes & rebound) == 0;
@@ -149,11 +149,11 @@ void Stager::stage_tables(int64_t most_elements, double least_reuse) {
 
 void Stager::stage_points(AxisId points) {
   const AxisSet lanes = std::exchange(vector_axes_, vector_axes_ | axis_set(points));
-  stage_ahead(kLaneStage,
+  stage_ahead(ExprFlag::Lanes,
               [&](AxisSet all) { return (all & lanes) == 0 ? all & axis_set(points) : 0; });
 }
 
-void Stager::stage_ahead(int kind, const std::function<AxisSet(AxisSet)>& table_of) {
+void Stager::stage_ahead(ExprFlag flag, const std::function<AxisSet(AxisSet)>& table_of) {
   Table<AxisSet> table(kernel_.size());
   Table<int> cost(kernel_.size());
   Table<char> is_last(kernel_.size());  // Whether something outside a table reads it.
@@ -174,7 +174,7 @@ void Stager::stage_ahead(int kind, const std::function<AxisSet(AxisSet)>& table_
     const bool is_worth_it = is_last[id] != 0 && cost[id] >= kLeastTableCost &&
                              node.kind != ExprKind::Affine && !tests_a_stage(kernel_, node);
     const Expr value = kernel_.add(std::move(node));
-    return is_worth_it ? stage(value, table[id], kind) : value;
+    return is_worth_it ? stage(value, table[id], flag) : value;
   });
 }
 
@@ -182,7 +182,7 @@ void Stager::stage_tiles(AxisId across, AxisId along) {
   rewrite(kernel_, [&](ExprId /*id*/, ExprNode node) {
     const bool is_tile = is_transposed(kernel_, node, across, along);
     const Expr value = kernel_.add(std::move(node));
-    return is_tile ? stage(value, axis_set(across) | axis_set(along), kTileStage) : value;
+    return is_tile ? stage(value, axis_set(across) | axis_set(along), ExprFlag::Tile) : value;
   });
 }
 

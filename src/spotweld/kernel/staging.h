@@ -34,9 +34,9 @@ class Stager {
   int64_t local_bytes() const { return bytes_; }
 
  private:
-  Expr stage(Expr value, AxisSet over, int kind = 0);
+  Expr stage(Expr value, AxisSet over, ExprFlag flag = ExprFlag::None);
   /// Stages the last costly values of each chain to whose axes `table_of` gives a table.
-  void stage_ahead(int kind, const std::function<AxisSet(AxisSet)>& table_of);
+  void stage_ahead(ExprFlag flag, const std::function<AxisSet(AxisSet)>& table_of);
   /// The axes of a table of a value on `axes`; none if the rows would not reuse it enough.
   AxisSet table_axes(AxisSet axes, double least_reuse) const;
   int cost_in_vector(const ExprNode& node) const;
@@ -51,9 +51,6 @@ class Stager {
 
 /// Whether `load` could be staged as a tile that turns `across` into `along`.
 bool is_transposed(const Kernel& kernel, const ExprNode& load, AxisId across, AxisId along);
-
-/// The `id` of a Stage that is filled by vectors, though its axis is read one step at a time.
-constexpr int kLaneStage = kTileStage + 1;
 
 /// The largest stride that vectors follow with shuffles rather than gathers.
 constexpr int64_t kShortStride = 4;

@@ -100,8 +100,9 @@ void append(CacheKey& key, Fields... fields) {
   (key.push_back(static_cast<int64_t>(fields)), ...);
 }
 
-int64_t packed(ExprKind kind, DType dtype, Fn fn) {
-  return static_cast<int>(kind) | static_cast<int>(dtype) << 8 | static_cast<int>(fn) << 16;
+int64_t packed(ExprKind kind, DType dtype, Fn fn, ExprFlag flag) {
+  return static_cast<int>(kind) | static_cast<int>(dtype) << 8 | static_cast<int>(fn) << 16 |
+         static_cast<int>(flag) << 24;
 }
 
 void append_index(CacheKey& key, const Index& index) {
@@ -120,7 +121,7 @@ void append_structure(const Kernel& kernel, CacheKey& key) {
   append(key, kernel.size(), kernel.effects.size());
   for (ExprId id = 0; id < kernel.size(); ++id) {
     const ExprNode& node = kernel[id];
-    append(key, packed(node.kind, node.dtype, node.fn), node.id, node.value.bits(), node.bound,
+    append(key, packed(node.kind, node.dtype, node.fn, node.flag), node.id, node.value.bits(), node.bound,
            node.operands.size());
     key.insert(key.end(), node.operands.begin(), node.operands.end());
     append_index(key, node.index);

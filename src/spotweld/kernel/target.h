@@ -1,21 +1,18 @@
-// What the shared passes and the runtime know of a device. None of them names one.
+// What the compiler knows of a device. None of them names one.
 #pragma once
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "spotweld/kernel/kernel.h"
-#include "spotweld/platform/queue.h"
-#include "spotweld/platform/threads.h"
-#include "spotweld/support/device.h"
+#include "spotweld/runtime/symbols.h"
 #include "spotweld/support/lru_cache.h"
 
 namespace spotweld {
 
-struct Composite;     // In ops/composite.h.
-struct PlannedCheck;  // In passes/pipeline.h.
+struct TypedCall;  // In ops/typed_call.h.
 
 /// The sizes at which one way to run a reduction gives way to another. They never depend on the
 /// number of threads, so neither does the order in which anything is added up.
@@ -36,18 +33,25 @@ struct Limits {
   int64_t table_elements;
   /// The most tasks that cutting one reduction should make.
   int64_t most_chunks = 64;
-};
-
-/// The first element at which a check failed.
-struct Failure {
-  int64_t failed = 0;
-  int64_t element = 0;  ///< Its bytes, in its own dtype.
+  /// Of the vectors in which contractions are tiled. 0 if they become plain reductions.
+  int tile_vector_bytes = 0;
+  /// Whether tiles can multiply bfloats in pairs, without widening them first.
+  bool pairs_bfloats = false;
 };
 
 /// A kernel's machine code, for any sizes and numbers.
 class Code {
  public:
   virtual ~Code() = default;
+};
+
+/// Code that lies in this process's memory, where a sampling profiler will meet it.
+class NativeCode : public Code {
+ public:
+  NativeCode(uintptr_t address, uint64_t bytes) : address(address), bytes(bytes) {}
+
+  const uintptr_t address;
+  const uint64_t bytes;
 };
 
 /// What the caches of code take.
@@ -57,18 +61,11 @@ class Compilable {
 
   /// Those with equal keys can run each other's code, so the key names the device's model too.
   virtual const CacheKey& key() const = 0;
+  /// What the target's compiler is given.
+  virtual std::string source() const = 0;
   /// Machine code that holds no address, so that another process can load it.
   virtual std::string compile() const = 0;
   virtual std::shared_ptr<const Code> load(std::string binary) const = 0;
-};
-
-/// What one run of a plan gives each of its kernels on an accelerator.
-struct Submission {
-  std::span<void* const> buffers;  ///< By id.
-  /// The buffers that are one element in the CPU's memory, to be read before `enqueue` returns.
-  std::span<const BufferId> host_scalars;
-  Failure* failures;  ///< From `Target::watch`.
-  void* scratch;      ///< `Launch::scratch_bytes()`, with any contents.
 };
 
 /// One launch of a grid of threads, as `explain` shows it.
@@ -86,35 +83,21 @@ struct Traffic {
   int64_t touched = 0;  ///< If it serves them all.
 };
 
-/// A kernel with its schedule, sizes and numbers. It overrides `run` if its target is the CPU, and
-/// otherwise `enqueue`.
-class Launch : public Compilable {
+/// A kernel with its schedule, sizes and numbers.
+class ScheduledKernel : public Compilable {
  public:
-  /// `buffers` and `failures` are the whole plan's, by id.
-  virtual void run(const Code& code, std::span<void* const> buffers, std::span<Failure> failures,
-                   Threads& threads) const;
-  virtual void enqueue(const Code& code, const Submission& submission, Queue& queue) const;
+  /// Its step in a plan for the CPU. Nothing on an accelerator.
+  virtual std::optional<Launch> launch() const { return std::nullopt; }
+  /// What that step runs. It is valid for as long as this and `code` are.
+  virtual Symbol link(const Code& code) = 0;
+  /// The size of Submission::scratch.
   virtual int64_t scratch_bytes() const { return 0; }
 
   virtual std::string schedule_name() const = 0;
   virtual std::string ir() const = 0;
-  virtual std::string source() const = 0;
-  virtual std::vector<GridReport> grids(const Code& /*code*/) const { return {}; }
+  /// Once it is linked.
+  virtual std::vector<GridReport> grids() const { return {}; }
   virtual Traffic traffic() const { return {}; }
-};
-
-/// A target's own way to run one call of an op, with its sizes and numbers.
-class WholeOp {
- public:
-  virtual ~WholeOp() = default;
-
-  /// Takes the first element of each of the Composite's tensors. Any number of threads may call it
-  /// at once.
-  virtual void run(std::span<void* const> inputs, std::span<void* const> outputs,
-                   Threads& threads) const;
-  /// Takes the place of `run` on an accelerator.
-  virtual void enqueue(std::span<void* const> inputs, std::span<void* const> outputs,
-                       Queue& queue) const;
 };
 
 class Target {
@@ -122,18 +105,20 @@ class Target {
   virtual ~Target() = default;
 
   virtual Limits limits() const = 0;
-  virtual std::unique_ptr<Launch> schedule(Kernel kernel) const = 0;
+  virtual std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const = 0;
 
   virtual DeviceId device() const { return kCpu; }
   /// On an accelerator: a record for each check, which `Queue::raise_failures` will look at. They
   /// last as long as the process, since recorded work may run again at any time.
   virtual Failure* watch(const std::vector<PlannedCheck>& /*checks*/) const { return nullptr; }
 
-  /// Whether `keep` should be offered the calls of an op, such as "layer_norm". By default a target
-  /// declares nothing, and receives only kernels of primitives.
-  virtual bool may_keep(std::string_view /*op*/) const { return false; }
-  /// Null to have this call decomposed after all: for its dtypes, layouts or sizes, say.
-  virtual std::unique_ptr<WholeOp> keep(const Composite& /*call*/) const { return nullptr; }
+  /// Whether `provide` should be offered the calls of an op, such as "layer_norm". "matmul" stands
+  /// for each matrix product, whichever op or gradient made it. By default a target is offered
+  /// nothing, and receives only kernels of primitives.
+  virtual bool provides(std::string_view /*op*/) const { return false; }
+  /// Makes the call an opaque one. It may give the call's tensors other dense strides, which they
+  /// will then have. Null to have the call generated after all: for its dtypes or sizes, say.
+  virtual std::unique_ptr<Callee> provide(TypedCall& /*call*/) const { return nullptr; }
 };
 
 }  // namespace spotweld

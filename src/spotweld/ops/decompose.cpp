@@ -4,8 +4,9 @@
 
 #include "spotweld/ir/reproducer.h"
 #include "spotweld/ops/edges.h"
-#include "spotweld/ops/outliner.h"
+#include "spotweld/ops/offer_recorder.h"
 #include "spotweld/ops/split.h"
+#include "spotweld/ops/standalone.h"
 #include "spotweld/ops/table.h"
 
 namespace spotweld {
@@ -20,40 +21,48 @@ Error fault_in(const Frame& frame, const Call& call, const std::exception& cause
                         frame.graph);
 }
 
-std::optional<Outline> decompose_call(Frame& frame, const Call& call, bool is_offered) {
-  const ops::OpCall op(frame, call);
-  try {
-    const ops::Op* entry = ops::op_table().find(call.op);
-    if (entry == nullptr) fail(ErrorKind::Unsupported, "the op table has no {}", call.op);
-    if (entry->parameter_count > 0 && call.operands.size() > entry->parameter_count)
-      fail(ErrorKind::Unsupported, "has more operands than Spotweld knows of");
-    frame.graph.begin_origin(op.name());
-    std::optional<ops::Outliner> outliner;
-    if (is_offered) outliner.emplace(frame, call);
-    ops::Results results = entry->decompose(op);
-    if (std::ssize(results.tensors) != call.result_count) {
-      fail(ErrorKind::Unsupported, "gives {} tensors for these sizes, but {} were traced",
-           results.tensors.size(), call.result_count);
-    }
-    auto outline = outliner ? std::move(*outliner).finish(results.tensors) : std::nullopt;
-    for (ops::Tensor& tensor : results.tensors) ops::push(frame, std::move(tensor));
-    return outline;
-  } catch (const SplitError&) {
-    throw;
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::Internal) throw fault_in(frame, call, op.locate(error));
-    if (error.kind() == ErrorKind::Unsupported)
-      throw SplitError({Split::Kind::Refused, frame.call}, op.locate(error).what());
-    throw op.locate(error);
-  }
-}
+}  // namespace
 
 std::optional<bool> override_for(const Call& call, const Options& options) {
   const auto choice = options.decompose.find(name_of(call));
   return choice == options.decompose.end() ? std::nullopt : std::optional(choice->second);
 }
 
-}  // namespace
+std::optional<Offer> decompose_call(Frame& frame, const Call& call, bool is_offered) {
+  const ops::OpCall op(frame, call);
+  const ops::Op* entry = ops::op_table().find(call.op);
+  const bool is_internal = entry != nullptr && entry->scope == ops::Scope::Internal;
+  try {
+    if (entry == nullptr) fail(ErrorKind::Unsupported, "the op table has no {}", call.op);
+    if (entry->parameter_count > 0 && call.operands.size() > entry->parameter_count)
+      fail(ErrorKind::Unsupported, "has more operands than Spotweld knows of");
+    if (is_internal) {
+      frame.graph.resume_origin(-1);
+    } else {
+      frame.graph.begin_origin(op.name());
+    }
+    std::optional<ops::OfferRecorder> recorder;
+    if (is_offered) recorder.emplace(frame, call);
+    ops::Results results = entry->decompose(op);
+    if (call.result_count >= 0 && std::ssize(results.tensors) != call.result_count) {
+      fail(frame.is_standalone ? ErrorKind::Value : ErrorKind::Unsupported,
+           "gives {} tensors, where the graph takes {}", results.tensors.size(), call.result_count);
+    }
+    auto offer = recorder ? std::move(*recorder).finish(results.tensors) : std::nullopt;
+    for (ops::Tensor& tensor : results.tensors) ops::push(frame, std::move(tensor));
+    return offer;
+  } catch (const SplitError&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Internal) throw fault_in(frame, call, op.locate(error));
+    if (is_internal) throw;
+    if (error.kind() == ErrorKind::Unsupported)
+      throw SplitError({Split::Kind::Refused, frame.call}, op.locate(error).what());
+    throw op.locate(error);
+  } catch (const std::logic_error& error) {
+    throw fault_in(frame, call, error);
+  }
+}
 
 Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
                      const Options& options, const MayKeep& may_keep, Circumstances* circumstances) {
@@ -65,6 +74,9 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
   Frame frame{decomposed.graph, options, program.default_dtype, program.argument_count,
               program.residence.conventions};
   frame.circumstances = circumstances;
+  frame.is_standalone = program.is_standalone;
+  decomposed.graph.keep_markers(program.is_standalone &&
+                                std::ranges::count(program.calls, ops::kGradOp, &Call::op) > 0);
   for (int i = 0; i < program.argument_count; ++i) {
     const auto* tensor = std::get_if<TensorSpec>(&arguments[i]);
     if (tensor != nullptr && tensor->device == kCpu && program.residence.device != kCpu)
@@ -73,10 +85,10 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
   frame.values.reserve(arguments.size() + 2 * program.calls.size());
   ops::Edges edges(frame, arguments, program.private_values);
   for (const Call& call : program.calls) {
-    const bool is_offered =
-        may_keep && override_for(call, options) != true && may_keep(name_of(call));
-    if (std::optional<Outline> outline = decompose_call(frame, call, is_offered)) {
-      decomposed.outlines.push_back(std::move(*outline));
+    const bool is_offered = may_keep && call.op != kProductOp &&
+                            override_for(call, options) != true && may_keep(name_of(call));
+    if (std::optional<Offer> offer = decompose_call(frame, call, is_offered)) {
+      decomposed.offers.push_back(std::move(*offer));
     } else {
       require_decomposable(call, options);
     }
@@ -115,7 +127,10 @@ bool is_known_name(std::string_view name) {
          (is_known_op(name) || (overload != ops.end() && overload->starts_with(stem)));
 }
 
-bool is_known_op(std::string_view op) { return ops::op_table().find(op) != nullptr; }
+bool is_known_op(std::string_view op) {
+  const ops::Op* entry = ops::op_table().find(op);
+  return entry != nullptr && entry->scope == ops::Scope::Anywhere;
+}
 
 bool may_mutate(const Call& call) {
   const ops::Op* entry = ops::op_table().find(call.op);

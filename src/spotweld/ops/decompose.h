@@ -8,7 +8,7 @@
 
 #include "spotweld/ir/boundary.h"
 #include "spotweld/ops/circumstances.h"
-#include "spotweld/ops/composite.h"
+#include "spotweld/ops/typed_call.h"
 #include "spotweld/ops/program.h"
 #include "spotweld/support/options.h"
 
@@ -55,7 +55,7 @@ struct Decomposed {
   int seed_count = 0;
   Boundary boundary = {};  ///< Only with markers.
   std::vector<Replay> replays = {};
-  std::vector<Outline> outlines = {};  ///< Of the calls to offer the target, in program order.
+  std::vector<Offer> offers = {};  ///< Of the calls to offer the target, in program order.
   std::vector<int> versioned = {};     ///< Those of `written` whose versions the host bumps.
 };
 
@@ -70,6 +70,16 @@ using MayKeep = std::function<bool(std::string_view op)>;
 Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
                      const Options& options, const MayKeep& may_keep = {},
                      Circumstances* circumstances = nullptr);
+
+namespace ops {
+struct Frame;
+}
+
+/// One step of that: it adds the call's results to the frame.
+std::optional<Offer> decompose_call(ops::Frame& frame, const Call& call, bool is_offered = false);
+
+/// What Options::decompose says of a call, if anything.
+std::optional<bool> override_for(const Call& call, const Options& options);
 
 /// Throws Unsupported if `options` keep a call whole. For when the target will not run it.
 void require_decomposable(const Call& call, const Options& options);

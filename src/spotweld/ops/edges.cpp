@@ -27,11 +27,13 @@ void push(Frame& frame, Tensor tensor) {
 
 Edges::Edges(Frame& frame, std::span<const ArgumentSpec> arguments,
              const std::vector<Ref>& private_values)
-    : frame_(frame), arguments_(arguments) {
-  frame.graph.keep_markers(std::ranges::any_of(arguments, [](const ArgumentSpec& argument) {
-    const auto* tensor = std::get_if<TensorSpec>(&argument);
-    return tensor != nullptr && tensor->needs_gradient;
-  }));
+    : frame_(frame),
+      arguments_(arguments),
+      is_recorded_(std::ranges::any_of(arguments, [](const ArgumentSpec& argument) {
+        const auto* tensor = std::get_if<TensorSpec>(&argument);
+        return tensor != nullptr && tensor->needs_gradient;
+      })) {
+  if (is_recorded_) frame.graph.keep_markers(true);
   for (int i = 0; i < std::ssize(arguments); ++i) {
     if (const auto* number = std::get_if<Scalar>(&arguments[i])) {
       frame.values.emplace_back(*number);
@@ -39,7 +41,7 @@ Edges::Edges(Frame& frame, std::span<const ArgumentSpec> arguments,
       push(frame, bind(i));
     }
   }
-  if (!frame.graph.keeps_markers()) return;
+  if (!is_recorded_) return;
   for (const Ref ref : private_values) private_.insert(ref.id);
   describe_arguments();
 }
@@ -56,7 +58,7 @@ Tensor Edges::bind(int argument) {
   const TensorSpec& spec = spec_of(argument);
   // Arguments that overlap still have gradients of their own, so they must be read apart.
   const bool is_apart = spec.needs_gradient || spec_of(spec.base).needs_gradient;
-  if (frame_.graph.keeps_markers()) ++sharers_[spec.base];
+  if (is_recorded_) ++sharers_[spec.base];
   const int owner = is_apart ? argument : spec.base;
   auto& storage = storages_[owner];
   if (!storage) {
@@ -97,12 +99,13 @@ int Edges::output_of(Storage& storage, bool is_private) {
 
 bool Edges::is_abandoned(int argument) const {
   const Storage& storage = tensor_at(argument).storage();
-  return frame_.graph.keeps_markers() && spec_of(argument).is_donated && storage.is_overwritten() &&
+  return is_recorded_ && spec_of(argument).is_donated && storage.is_overwritten() &&
          is_dense(storage.whole()) && !storage.is_barely_touched();
 }
 
 Returned Edges::return_result(Ref ref) {
   const Tensor& tensor = tensor_at(ref.id);
+  if (tensor.is_absent()) return {Returned::From::Nowhere, 0, {}};
   auto view = tensor.is_view() ? std::optional(tensor.layout()) : std::nullopt;
   if (const auto argument = tensor.root_argument(); argument && !is_abandoned(*argument)) {
     if (view) view->offset -= tensor_at(*argument).layout().offset;
@@ -113,7 +116,7 @@ Returned Edges::return_result(Ref ref) {
 }
 
 void Edges::note_uses(const Call& call) {
-  if (!frame_.graph.keeps_markers()) return;
+  if (!is_recorded_) return;
   const auto results = std::span(frame_.values).last(static_cast<size_t>(call.result_count));
   for_each_ref(call.operands, [&](Ref ref) {
     const auto* tensor = std::get_if<Tensor>(&frame_.values[static_cast<size_t>(ref.id)]);
@@ -152,7 +155,7 @@ void Edges::refuse_write(const Storage& storage, const std::string& reason) cons
 }
 
 void Edges::write_back(Decomposed& decomposed) {
-  if (!frame_.graph.keeps_markers()) {
+  if (!is_recorded_) {
     for (const auto& [base, storage] : storages_) storage->write_back();
     return;
   }

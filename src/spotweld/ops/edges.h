@@ -41,6 +41,7 @@ class Edges {
 
   Frame& frame_;
   std::span<const ArgumentSpec> arguments_;
+  bool is_recorded_;  // By the host's autograd.
   std::set<int> private_;
   std::map<int, std::shared_ptr<Storage>> storages_;  // By the argument whose address they have.
   std::map<int, int> sharers_;                        // How many arguments name each base.

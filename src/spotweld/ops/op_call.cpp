@@ -183,6 +183,12 @@ void OpCall::write_unseen(const Tensor& destination, Value value) const {
     frame_.written.emplace(*argument, frame_.call);
 }
 
+void OpCall::decline(const std::string& reason, Split::Kind kind) const {
+  if (frame_.is_standalone) return;
+  if (kind == Split::Kind::Refused) throw Error(ErrorKind::Unsupported, reason);
+  throw SplitError({kind, frame_.call}, reason);
+}
+
 Value OpCall::draw_seed() const {
   const Split to_host{Split::Kind::Delegated, frame_.call};
   if (frame_.options.eager_random) throw SplitError(to_host, "the option eager_random is on");

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "spotweld/ops/circumstances.h"
+#include "spotweld/ops/split.h"
 #include "spotweld/ops/tensor.h"
 #include "spotweld/support/options.h"
 
@@ -26,6 +27,7 @@ struct Frame {
   int call = 0;                     ///< The one being decomposed.
   std::set<int> on_cpu = {};  ///< The 0-d arguments of a GPU's program that are on the CPU.
   Circumstances* circumstances = nullptr;
+  bool is_standalone = false;  ///< See Program::is_standalone.
 
   /// What is known of a value that is a number argument which varies, or else null.
   Circumstances::Number* varying(Ref ref) const;
@@ -88,6 +90,9 @@ class OpCall {
   void write(const Tensor& destination, Value value) const;
   /// The same, but autograd does not learn of it, as of a norm's running statistics.
   void write_unseen(const Tensor& destination, Value value) const;
+
+  /// Leaves the call to the host, which does it better. Returns if the program has none.
+  void decline(const std::string& reason, Split::Kind kind = Split::Kind::Refused) const;
 
   /// A 0-d i64 that the host draws afresh for each run. A random op takes exactly one.
   Value draw_seed() const;

@@ -14,7 +14,7 @@ prim::View blank_map(size_t rank, size_t result_rank) {
 }
 
 /// One layout as an affine function of another's dimensions, after merging neighbours of those.
-struct Placement {
+struct Embedding {
   std::vector<size_t> order;  ///< The outer layout's long dimensions, outermost first.
   Layout merged;              ///< Those dimensions, with some neighbours joined.
   prim::View map;             ///< Into `merged`.
@@ -50,7 +50,7 @@ std::optional<size_t> find_carry(const prim::View& map, const Dims& outer, const
   return std::nullopt;
 }
 
-std::optional<Placement> place(const Layout& outer, const Layout& inner) {
+std::optional<Embedding> place(const Layout& outer, const Layout& inner) {
   const bool in_range =
       inner.offset >= outer.offset && inner.offset + inner.span() <= outer.offset + outer.span();
   if (!in_range || !is_nested(outer)) return std::nullopt;
@@ -63,7 +63,7 @@ std::optional<Placement> place(const Layout& outer, const Layout& inner) {
   }
   while (const auto map = in_digits(merged, inner)) {
     const auto carry = find_carry(*map, merged.sizes, inner.sizes);
-    if (!carry) return Placement{order, merged, *map};
+    if (!carry) return Embedding{order, merged, *map};
     const size_t d = *carry;
     if (d == 0 || merged.strides[d - 1] != merged.sizes[d] * merged.strides[d]) break;
     merged.sizes[d] *= merged.sizes[d - 1];
@@ -151,12 +151,12 @@ bool covers(const Layout& outer, const Layout& inner) {
 }
 
 std::optional<prim::View> view_within(const Layout& outer, const Layout& inner) {
-  const auto placement = place(outer, inner);
-  if (!placement || placement->has_merged()) return std::nullopt;
+  const auto embedding = place(outer, inner);
+  if (!embedding || embedding->has_merged()) return std::nullopt;
   prim::View map = blank_map(outer.sizes.size(), inner.sizes.size());
-  for (size_t i = 0; i < placement->order.size(); ++i) {
-    map.starts[placement->order[i]] = placement->map.starts[i];
-    map.steps[placement->order[i]] = placement->map.steps[i];
+  for (size_t i = 0; i < embedding->order.size(); ++i) {
+    map.starts[embedding->order[i]] = embedding->map.starts[i];
+    map.steps[embedding->order[i]] = embedding->map.steps[i];
   }
   return map;
 }
@@ -180,8 +180,8 @@ std::vector<Value> unravel(const Layout& joined, const std::vector<Value>& where
 }
 
 Layout joined_for(const Layout& outer, const Layout& inner) {
-  const auto placement = place(outer, inner);
-  return placement && placement->has_merged() ? placement->merged : outer;
+  const auto embedding = place(outer, inner);
+  return embedding && embedding->has_merged() ? embedding->merged : outer;
 }
 
 bool is_box(const Layout& outer, const Layout& inner) { return as_box(outer, inner).has_value(); }
@@ -190,15 +190,15 @@ Value extract(const Patch& patch, const Layout& layout) {
   if (patch.layout == layout) return patch.value;
   if (auto map = view_within(patch.layout, layout))
     return view(patch.value, layout.sizes, std::move(*map));
-  const auto placement = place(patch.layout, layout);
-  ensure(placement.has_value(), "a patch covers what is extracted from it");
-  const std::vector<size_t>& order = placement->order;
+  const auto embedding = place(patch.layout, layout);
+  ensure(embedding.has_value(), "a patch covers what is extracted from it");
+  const std::vector<size_t>& order = embedding->order;
   Dims permutation(order.begin(), order.end());
   for (size_t d = 0; d < patch.value.rank(); ++d) {
     if (patch.value.size(d) == 1) permutation.push_back(static_cast<int64_t>(d));
   }
-  const Value merged = reshape(permute(patch.value, permutation), placement->merged.sizes);
-  return view(merged, layout.sizes, placement->map);
+  const Value merged = reshape(permute(patch.value, permutation), embedding->merged.sizes);
+  return view(merged, layout.sizes, embedding->map);
 }
 
 Value overlay(Value under, const Layout& layout, const Patch& patch) {

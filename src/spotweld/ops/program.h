@@ -28,7 +28,8 @@ struct Operand {
 struct Call {
   std::string op;                 ///< Name and overload, without "aten::": "add.Tensor", "relu_".
   std::vector<Operand> operands;  ///< All of the schema's, in its order, with defaults filled in.
-  int result_count = 1;           ///< Returned tuples and lists are flattened.
+  /// Returned tuples and lists are flattened. Negative while it is not known.
+  int result_count = 1;
   std::string location = {};      ///< "model.py:41", for errors.
 };
 
@@ -58,6 +59,9 @@ struct Conventions {
   /// clamp with one bound, which is the number NaN, changes nothing.
   bool ignores_lone_nan_bound = false;
 
+  /// The host's library multiplies bfloats on matrix units, which our kernels do not use.
+  bool has_matrix_units = false;
+
   /// A bad index reads zero and adds nothing, since its error comes too late to stop the call.
   bool masks_bad_indices = false;
 };
@@ -78,6 +82,11 @@ struct Program {
   /// The arguments and results whose memory the user never gets, and nothing changes afterwards.
   std::vector<Ref> private_values = {};
   Residence residence = {};
+  /// It has no host, so nothing else can run an op for it, and its caller has checked that no
+  /// written argument overlaps another.
+  bool is_standalone = false;
+  /// The arguments that hold parameters and buffers. See Options::freeze.
+  std::vector<Ref> constants = {};
 };
 
 }  // namespace spotweld

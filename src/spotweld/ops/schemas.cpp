@@ -5,6 +5,7 @@
 
 #include "spotweld/ops/decompose.h"
 #include "spotweld/ops/schema_table.h"
+#include "spotweld/ops/table.h"
 
 namespace spotweld {
 namespace {
@@ -16,6 +17,40 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
     text.remove_prefix(std::min(text.size(), parts.back().size() + separator.size()));
   }
   return parts;
+}
+
+template <typename T>
+bool is(const Operand& operand) {
+  return std::holds_alternative<T>(operand.value);
+}
+
+/// `type` is a name, then any of "?" for optional and "[]" or "[2]" for a list.
+bool suits(const Operand& operand, std::string_view type) {
+  if (type.ends_with('?'))
+    return is<Operand::None>(operand) || suits(operand, type.substr(0, type.size() - 1));
+  if (type.ends_with(']')) {
+    const std::string_view item = type.substr(0, type.rfind('['));
+    const auto* list = std::get_if<Operand::List>(&operand.value);
+    if (list == nullptr) return item == "int" && suits(operand, item);
+    return std::ranges::all_of(*list, [&](const Operand& each) { return suits(each, item); });
+  }
+  const auto* number = std::get_if<Scalar>(&operand.value);
+  if (type == "Tensor") return is<Ref>(operand) || number != nullptr;
+  if (type == "Scalar" || type == "float") return number != nullptr;
+  if (type == "int" || type == "bool") return number != nullptr && !is_float(number->dtype());
+  if (type == "str") return is<std::string>(operand);
+  if (type == "ScalarType") return is<DType>(operand);
+  if (type == "MemoryFormat") return is<MemoryFormat>(operand);
+  return is<Operand::None>(operand);  // A device, a layout or a generator.
+}
+
+[[noreturn]] void refuse_unknown(const Call& call) {
+  std::string overloads;
+  for (const std::string& op : ops::op_table().names(ops::Scope::Standalone)) {
+    if (name_of(Call{op, {}}) == name_of(call)) overloads += (overloads.empty() ? "" : ", ") + op;
+  }
+  if (overloads.empty()) fail(ErrorKind::Unsupported, "there is no op {}", call.op);
+  fail(ErrorKind::Unsupported, "there is no op {}. Its overloads are {}", call.op, overloads);
 }
 
 }  // namespace
@@ -65,6 +100,23 @@ std::vector<std::string_view> each_parameter(std::string_view parameters) {
 bool is_known_op(std::string_view op, std::string_view schema) {
   const std::string installed = parameters_in(schema);
   return is_known_op(op) && each_parameter(installed) == each_parameter(known_parameters(op));
+}
+
+void require_schema(const Call& call) {
+  const ops::Op* entry = ops::op_table().find(call.op);
+  if (entry == nullptr || entry->scope == ops::Scope::Internal) refuse_unknown(call);
+  const std::string_view schema = known_parameters(call.op);
+  ensure(!schema.empty(), "tools/list_schemas.py has run since the last op was added");
+  const std::vector<std::string_view> parameters = each_parameter(schema);
+  if (call.operands.size() != parameters.size()) {
+    fail(ErrorKind::Value, "{}({}) needs exactly {} operands, but got {}", call.op, schema, parameters.size(),
+           call.operands.size());
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const std::string_view type = parameters[i].substr(0, parameters[i].find(' '));
+    if (!suits(call.operands[i], type))
+      fail(ErrorKind::Value, "{}({}): operand {} is not of the type {}", call.op, schema, i, type);
+  }
 }
 
 }  // namespace spotweld

@@ -44,6 +44,9 @@ Piece piece_of(const Program& whole, const Lifetimes& lifetimes, int first, int 
   for (const Ref ref : may_mutate(whole) ? std::vector<Ref>() : whole.private_values) {
     if (names.contains(ref.id)) program.private_values.push_back({names[ref.id]});
   }
+  for (const Ref ref : whole.constants) {
+    if (names.contains(ref.id)) program.constants.push_back({names[ref.id]});
+  }
   return piece;
 }
 

@@ -4,7 +4,7 @@
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/derivative.h"
-#include "spotweld/ops/composite.h"
+#include "spotweld/ops/typed_call.h"
 #include "spotweld/ops/dependence.h"
 
 namespace spotweld::ops {

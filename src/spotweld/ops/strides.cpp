@@ -146,29 +146,6 @@ Dims elementwise_strides(const Dims& sizes, const std::vector<Layout>& operands)
   return order == row_major(sizes.size()) ? contiguous_strides(sizes) : packed(sizes, order);
 }
 
-std::optional<Dims> reshaped_strides(const Layout& layout, const Dims& sizes) {
-  if (element_count(sizes) == 0 && sizes == layout.sizes) return layout.strides;
-  if (element_count(sizes) == 0 || layout.sizes.empty()) return contiguous_strides(sizes);
-
-  // Each run of old dimensions that steps evenly through memory must become whole new dimensions.
-  Dims strides(sizes.size());
-  size_t unassigned = sizes.size();
-  for (size_t d = layout.sizes.size(); d > 0;) {
-    const int64_t step = layout.strides[--d];
-    int64_t run = layout.sizes[d];
-    while (d > 0 && (layout.sizes[d - 1] == 1 || layout.strides[d - 1] == run * step)) {
-      run *= layout.sizes[--d];
-    }
-    int64_t covered = 1;
-    while (unassigned > 0 && (covered < run || sizes[unassigned - 1] == 1)) {
-      strides[--unassigned] = covered * step;
-      covered *= sizes[unassigned];
-    }
-    if (covered != run) return std::nullopt;
-  }
-  return strides;
-}
-
 Layout expanded(const Layout& layout, const Dims& sizes) {
   const auto refuse = [&] {
     fail(ErrorKind::Runtime, "cannot expand {} to {}: only a dimension of size 1 can grow",

@@ -25,9 +25,6 @@ Dims copy_strides(const Layout& source, MemoryFormat format = MemoryFormat::Pres
 /// The strides of an elementwise result. Earlier operands have the first say on the order.
 Dims elementwise_strides(const Dims& sizes, const std::vector<Layout>& operands);
 
-/// The strides that show the same elements under other sizes, if any do.
-std::optional<Dims> reshaped_strides(const Layout& layout, const Dims& sizes);
-
 /// Repeats elements with zero strides, to reach `sizes`. A size of -1 keeps the dimension.
 Layout expanded(const Layout& layout, const Dims& sizes);
 

@@ -39,7 +39,7 @@ Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
 Table build_table() {
   Table table;
   for (const auto add_family :
-       {add_activations, add_binary_ops, add_copies, add_dropout, add_factories, add_indexing,
+       {add_activations, add_attention, add_binary_ops, add_convolutions, add_products, add_standalone_ops, add_copies, add_dropout, add_factories, add_indexing,
         add_losses, add_normalizations, add_pooling, add_random_ops, add_rearrangements,
         add_reductions, add_resizing, add_sampling, add_scatters, add_softmax, add_ternary_ops,
         add_unary_ops, add_views}) {
@@ -71,6 +71,14 @@ void Table::add(Names names, const Decomposition& decompose) {
   for (const std::string_view name : names) insert(name, {decompose});
 }
 
+void Table::add(Names names, const Decomposition& decompose, const Library& library) {
+  for (const std::string_view name : names) insert(name, {.decompose = decompose, .library = &library});
+}
+
+void Table::add(Names names, const Decomposition& decompose, Scope scope) {
+  for (const std::string_view name : names) insert(name, {.decompose = decompose, .scope = scope});
+}
+
 void Table::add_mutating(Names names, const Decomposition& decompose,
                          bool (*may_write)(const Call&)) {
   for (const std::string_view name : names) insert(name, {decompose, may_write});
@@ -87,10 +95,12 @@ const Op* Table::find(std::string_view name) const {
   return entry == ops_.end() ? nullptr : &entry->second;
 }
 
-std::vector<std::string> Table::names() const {
+std::vector<std::string> Table::names(Scope scope) const {
   std::vector<std::string> all;
   all.reserve(ops_.size());
-  for (const auto& [name, op] : ops_) all.push_back(name);
+  for (const auto& [name, op] : ops_) {
+    if (op.scope <= scope) all.push_back(name);
+  }
   return all;
 }
 

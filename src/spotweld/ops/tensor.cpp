@@ -31,6 +31,12 @@ Tensor Tensor::wrap_argument(Graph& graph, int argument, Scalar example, bool& i
   return tensor;
 }
 
+Tensor Tensor::absent(Graph& graph, DType dtype) {
+  Tensor tensor = fresh(graph.constant(Scalar(0).to(dtype), {0}), dtype, {1});
+  tensor.is_absent_ = true;
+  return tensor;
+}
+
 const std::optional<Scalar>& Tensor::number() const {
   if (is_number_read_ != nullptr) *is_number_read_ = true;
   return number_;

@@ -21,6 +21,10 @@ class Tensor {
   /// being planned, and asking for that sets `is_read`, since the plan then serves no other.
   static Tensor wrap_argument(Graph& graph, int argument, Scalar example, bool& is_read);
 
+  /// A result that eager leaves undefined, which the user sees as None. It has no elements.
+  static Tensor absent(Graph& graph, DType dtype);
+
+  bool is_absent() const { return is_absent_; }
   Graph& graph() const { return storage_->graph(); }
   DType dtype() const { return storage_->dtype(); }
   const Layout& layout() const { return layout_; }
@@ -59,6 +63,7 @@ class Tensor {
   std::optional<int> argument_;
   std::optional<Scalar> number_;
   int view_number_ = 0;
+  bool is_absent_ = false;
   bool* is_number_read_ = nullptr;  // If the number is read when the plan runs.
 };
 

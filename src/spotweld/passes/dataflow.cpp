@@ -96,7 +96,7 @@ class Tracer {
   Tracer(const Graph& graph, const Group& group, const Table<Buffer>& buffers)
       : graph_(graph), group_(group), buffers_(buffers) {}
 
-  Dataflow::Tensor read(BufferId id, DType dtype) const {
+  Dataflow::Edge read(BufferId id, DType dtype) const {
     for (const Use& use : group_.uses) {
       const Node& node = graph_[use.node];
       const auto* input = node.as<prim::Input>();
@@ -109,7 +109,7 @@ class Tracer {
     return partial_results(id, dtype);
   }
 
-  Dataflow::Tensor written(BufferId id, DType dtype) const {
+  Dataflow::Edge written(BufferId id, DType dtype) const {
     for (const Sink& sink : group_.sinks) {
       if (!sink.placement || sink.placement->buffer != id) continue;
       Cause cause = buffers_[id].kind == Buffer::Kind::Temporary ? Cause::Reuse : Cause::Result;
@@ -125,11 +125,11 @@ class Tracer {
 
  private:
   /// The buffers that a group does not name were added when its reductions were split.
-  Dataflow::Tensor partial_results(BufferId id, DType dtype) const {
+  Dataflow::Edge partial_results(BufferId id, DType dtype) const {
     return tensor(id, dtype, {buffers_[id].bytes / byte_size(dtype)}, Cause::Chunks);
   }
 
-  Dataflow::Tensor tensor(BufferId id, DType dtype, const Dims& sizes, Cause cause) const {
+  Dataflow::Edge tensor(BufferId id, DType dtype, const Dims& sizes, Cause cause) const {
     switch (buffers_[id].kind) {
       case Buffer::Kind::Temporary: return {Place::Temporary, id, dtype, sizes, cause};
       case Buffer::Kind::Output: return {Place::Output, buffers_[id].index, dtype, sizes, cause};

@@ -28,7 +28,7 @@ struct Dataflow {
     Overwrite,  ///< It replaces an argument that something else still needs.
   };
 
-  struct Tensor {
+  struct Edge {
     Place place;
     int index;  ///< Among the arguments, the outputs or the buffers.
     DType dtype;
@@ -36,8 +36,8 @@ struct Dataflow {
     Cause cause = Cause::Unknown;
   };
 
-  std::vector<Tensor> reads;
-  std::vector<Tensor> writes;
+  std::vector<Edge> reads;
+  std::vector<Edge> writes;
   /// What its ops would read and write if each ran alone, beyond what it does.
   int64_t saved_bytes = 0;
 };

@@ -39,6 +39,22 @@ struct Sink {
   std::optional<Position> target = {};
 };
 
+/// Where an opaque call finds its operands and leaves its results.
+struct PlacedCall {
+  NodeId node;
+  std::vector<Placement> inputs = {};
+  std::vector<std::optional<Placement>> results = {};
+};
+
+/// What the contractions of one group have in common.
+struct Tiles {
+  DType dtype;
+  AxisSet lanes;     ///< The axis along which the stores are contiguous.
+  AxisSet columns;   ///< Those along which the packed factors move.
+  AxisSet keys = 0;  ///< Of attention. The group's other contractions then make its scores.
+  int count = 0;
+};
+
 /// The part of a graph that becomes one kernel. It grows backwards, from its sinks to its inputs.
 class Group {
  public:
@@ -80,6 +96,10 @@ class Group {
   std::vector<Sink> sinks;
   int operations = 0;  ///< A measure of the code that it will take.
   bool has_running_sums = false;
+  /// It is kept free of what cannot run on tiles, for the sake of a contraction.
+  bool is_for_tiles = false;
+  std::optional<Tiles> tiles;  ///< Set once it computes one.
+  std::optional<PlacedCall> call;  ///< Set if the group is that call, and no kernel.
 
  private:
   Position start_;

@@ -111,6 +111,14 @@ std::set<BufferId> mark_overwrites(KernelSequence& plan) {
   Table<std::vector<Read>> reads(plan.buffers.count());
   bool may_fail = false;
   for (size_t at = plan.kernels.size(); at-- > 0;) {
+    if (const std::optional<PlannedCall>& call = plan.kernels[at].call) {
+      may_fail = true;
+      for (const auto* references : {&call->inputs, &call->outputs}) {
+        for (const PlannedCall::Reference& each : *references) {
+          if (is_rewritten(plan.buffers[each.buffer])) unsafe.insert(each.buffer);
+        }
+      }
+    }
     Kernel& kernel = plan.kernels[at].kernel;
     for (const ExprId id : live_exprs(kernel, ExprKind::Load)) {
       reads[kernel[id].id].push_back(

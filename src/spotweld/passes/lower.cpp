@@ -15,9 +15,9 @@ Index address_of(const Placement& placement, const Position& position) {
   return address;
 }
 
-class Lowering {
+class KernelBuilder {
  public:
-  Lowering(const Graph& graph, const Group& group)
+  KernelBuilder(const Graph& graph, const Group& group)
       : graph_(graph),
         group_(group),
         space_(group.space),
@@ -102,7 +102,35 @@ class Lowering {
     const Node& node = graph_[use.node];
     const bool is_one_op = node.origin >= 0 && node.origin == graph_[node.operands[0]].origin;
     return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over),
-                          is_one_op ? kOwnTerms : 0);
+                          is_one_op ? ExprFlag::OwnTerms : ExprFlag::None);
+  }
+
+  /// The factor that tiles pack comes second.
+  Expr lower(const prim::Contract& /*contract*/, const Use& use) {
+    const Expr rows = value_of(use.operands[0]);
+    return kernel_.reduce(Fn::Add, rows * value_of(use.operands[1]), lower_axes(use.reduced_over),
+                          ExprFlag::Contraction);
+  }
+
+  Expr lower(const prim::Attention& attention, const Use& use) {
+    const AxisSet keys = lower_axes(use.reduced_over);
+    Expr score = value_of(use.operands[0]);
+    Index visible = attention.product.summed[0];
+    if (attention.causal_dim >= 0) {
+      const Index query = lower(use.position[static_cast<size_t>(attention.causal_dim)]);
+      visible = query + 1;
+      const Expr is_visible = kernel_.in_range(query - kernel_.along(std::countr_zero(keys)),
+                                               kernel_.range_of(visible).high);
+      score = select(is_visible, score, -std::numeric_limits<double>::infinity());
+    }
+    const Expr value = value_of(use.operands[1]);
+    return kernel_.add({.kind = ExprKind::Reduce,
+                        .dtype = score.dtype(),
+                        .operands = {score.id(), value.id(), kernel_.affine(visible).id()},
+                        .fn = Fn::Add,
+                        .flag = ExprFlag::Attention,
+                        .id = attention.zeroes_masked_rows ? 1 : 0,
+                        .bound = keys});
   }
 
   Expr lower(const prim::Concat& concat, const Use& use) {
@@ -227,7 +255,7 @@ class Lowering {
 }  // namespace
 
 Kernel lower(const Graph& graph, const Group& group, const Table<int>& failure_of) {
-  return Lowering(graph, group).run(failure_of);
+  return KernelBuilder(graph, group).run(failure_of);
 }
 
 Kernel lower_copy(DType dtype, const Dims& sizes, const Placement& from, const Placement& to) {

@@ -55,6 +55,9 @@ void Partitioner::place(NodeId id) {
   const Node& node = graph_[id];
   Demand& demand = demands_[id];
   if (node.is<prim::Check>()) return place_check(id);
+  if (node.is<prim::Call>()) return place_call(id);
+  if (node.is<prim::Project>()) return place_result(id);
+  if (node.product() != nullptr) return place_contraction(id);
   if (demand.placements.empty()) {
     if (is_best_inlined(id)) return compute_in_users(id);
     demand.placements.push_back(add_temporary(buffers_, node.dtype, node.sizes, strides_for(id)));
@@ -62,7 +65,7 @@ void Partitioner::place(NodeId id) {
   if (!sums_[id].scatters.empty()) return store_scatter_sum(id);
   if (is_running_sum_[id]) return store_running_sum(id);
   if (node.is<prim::View>() && is_running_sum_[node.operands[0]] && store_through(id)) return;
-  if (is_stored_by_piece(node, demand.placements[0])) return store_pieces(id);
+  if (is_stored_by_piece(id, demand.placements[0])) return store_pieces(id);
 
   const UseRef stored = add_sinks(id, site_to_store(id));
   // A leaf is cheaper to read where it was than where it is copied to.
@@ -104,8 +107,10 @@ bool Partitioner::is_best_inlined(NodeId id) const {
   const Node& node = graph_[id];
   const UseRefs& uses = demands_[id].uses;
   if (uses.empty()) return true;
-  if (updates_.must_store[id] != 0 || stands_alone(id)) return false;
+  if (updates_.must_store[id] != 0 || stands_alone(id) || node.is<prim::Project>()) return false;
   if (node.operands.empty() || node.is<prim::View>()) return true;
+  // It takes the place of its contraction, which would otherwise be stored.
+  if (node.product() != nullptr || epilogues_[id] == Epilogue::End) return are_tiled_once(id);
   if (uses.size() > kMostCopies || !sums_[id].scatters.empty() || is_running_sum_[id] ||
       (node.is<prim::Concat>() && node.operands.size() > kMostPieces)) {
     return false;
@@ -117,6 +122,7 @@ bool Partitioner::is_best_inlined(NodeId id) const {
     const Group& group = groups_[use.group];
     const AxisSet axes = axes_of(use);
     if (group.operations > kMostOperations || group.space.axis_count() > kMostAxes) return false;
+    if (group.is_for_tiles && !can_run_on_tiles(id, use)) return false;
     if (node.is<prim::Reshape>() && group.space.computed_atoms() > kMostComputedAtoms) return false;
     if (traits_[id].reduced != Reduced::No && !has_level_for(id, group, axes)) return false;
     const bool runs_once =
@@ -182,6 +188,14 @@ UseRef Partitioner::add_sinks(NodeId id, const Site& site) {
   return {site.group, use};
 }
 
+GroupId Partitioner::add_copy(NodeId id, const Placement& from, std::span<const Placement> to) {
+  const GroupId copy = add_group(graph_[id].sizes);
+  const UseId use = groups_[copy].add_use(id, groups_[copy].start());
+  load({copy, use}, from);
+  for (const Placement& placement : to) groups_[copy].sinks.push_back({use, placement});
+  return copy;
+}
+
 void Partitioner::load_in_users(Demand& demand) {
   for (const UseRef use : demand.uses) {
     load(use, demand.placements[0]);
@@ -197,6 +211,7 @@ void Partitioner::compute(UseRef use) {
   Group& group = groups_[use.group];
   const NodeId id = group.uses[use.use].node;
   const AxisSet axes = axes_of(use);
+  if (epilogues_[id] == Epilogue::End && can_have_tiles(group)) group.is_for_tiles = true;
   const Reduced reduced = traits_[id].reduced;
   const bool needs_rows =
       reduced == Reduced::InChunks || (reduced == Reduced::ByRow && !group.is_level(axes));

@@ -1,12 +1,14 @@
 // The state of `partition`, which the files that make its decisions share.
 #pragma once
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "spotweld/passes/partition.h"
 #include "spotweld/passes/running_sums.h"
 #include "spotweld/passes/scatter_sums.h"
+#include "spotweld/passes/tiling.h"
 #include "spotweld/passes/traits.h"
 #include "spotweld/passes/updates.h"
 
@@ -44,6 +46,7 @@ struct Demand {
   /// overwrite what it is computed from.
   std::vector<GroupId> readers;
   int unplaced_users = 0;
+  bool is_factor = false;  ///< A contraction reads it, or a Concat that it is part of.
 };
 
 class Partitioner {
@@ -59,6 +62,7 @@ class Partitioner {
         sums_(find_scatter_sums(graph)),
         updates_(order_updates(graph, sums_)),
         is_running_sum_(find_running_sums(graph, traits_, limits)),
+        epilogues_(find_epilogues(graph)),
         demands_(graph.size()) {}
 
   std::vector<Group> run(const std::vector<Root>& roots);
@@ -76,6 +80,7 @@ class Partitioner {
   }
   GroupId add_group(const Dims& sizes);
   UseRef add_sinks(NodeId id, const Site& site);
+  GroupId add_copy(NodeId id, const Placement& from, std::span<const Placement> to);
   void load_in_users(Demand& demand);
   void compute_in_users(NodeId id);
   void compute(UseRef use);
@@ -95,7 +100,7 @@ class Partitioner {
   bool reaches(std::vector<GroupId> from, GroupId goal) const;
 
   // store_in_parts.cpp: the nodes that no single store can write.
-  bool is_stored_by_piece(const Node& node, const Placement& placement) const;
+  bool is_stored_by_piece(NodeId id, const Placement& placement) const;
   void store_pieces(NodeId id);
   void store_running_sum(NodeId id);
   bool store_through(NodeId id);
@@ -104,6 +109,24 @@ class Partitioner {
   std::optional<GroupId> fill(const ScatterSum& sum, std::vector<Placement> placements);
   bool holds(const Placement& placement, NodeId id) const;
   void add_scatter(GroupId in, NodeId scatter, const std::vector<Placement>& placements);
+
+  // place_contractions.cpp: the kernels that contractions anchor, and their factors.
+  void place_contraction(NodeId id);
+  bool can_have_tiles(const Group& group) const;
+  bool can_run_on_tiles(NodeId id, UseRef use) const;
+  bool are_tiled_once(NodeId id) const;
+  std::optional<Tiling> tiling_at(NodeId id, UseRef use) const;
+  void tile(NodeId id, UseRef use, const Tiling& tiling);
+  bool is_made_while_packing(NodeId id, int& budget) const;
+  UseId load_factor(NodeId id, const Site& site, std::optional<size_t> inner, bool is_required);
+  Placement memory_of(NodeId id, GroupId reader, std::optional<size_t> inner, bool is_required);
+
+  // place_calls.cpp: the operands and results of opaque calls.
+  void place_result(NodeId id);
+  void place_call(NodeId id);
+  GroupId group_of_call(NodeId id);
+  Placement stored_as(NodeId id, const Layout& layout);
+  Placement temporary_for(DType dtype, const Layout& layout);
 
   const Graph& graph_;
   Table<Buffer>& buffers_;
@@ -114,8 +137,10 @@ class Partitioner {
   Table<ScatterSum> sums_;
   UpdateOrder updates_;
   std::vector<bool> is_running_sum_;
+  Table<Epilogue> epilogues_;
   Table<Demand> demands_;
   Table<Group> groups_;
+  std::map<NodeId, GroupId> calls_;
   Table<std::vector<GroupId>> successors_;  // The groups that load what each one stores.
   Table<Dims> first_sizes_;                 // By group: those of the node that it began with.
 };

@@ -2,12 +2,16 @@
 
 #include <set>
 
+#include "spotweld/ir/printer.h"
 #include "spotweld/kernel/loop_nest.h"
+#include "spotweld/kernel/printer.h"
+#include "spotweld/kernel/verifier.h"
 #include "spotweld/passes/in_place.h"
 #include "spotweld/passes/lower.h"
 #include "spotweld/passes/running_sums.h"
-#include "spotweld/passes/simplify.h"
 #include "spotweld/passes/split_reductions.h"
+#include "spotweld/passes/tiling.h"
+#include "spotweld/platform/dump.h"
 
 namespace spotweld {
 namespace {
@@ -29,6 +33,38 @@ std::vector<std::string> ops_of(const Graph& graph, const Group& group) {
   }
   for (const Sink& sink : group.sinks) origins.insert(graph[group.uses[sink.use].node].origin);
   return names_of(graph, origins);
+}
+
+PlannedKernel plan_call(const Graph& graph, const PlacedCall& placed) {
+  const prim::Call& node = *graph[placed.node].as<prim::Call>();
+  PlannedCall call{node.callee};
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    call.inputs.push_back({placed.inputs[i].buffer, node.inputs[i].dtype, placed.inputs[i].offset});
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Placement& result = placed.results[i].value();
+    call.outputs.push_back({result.buffer, node.outputs[i].dtype, result.offset});
+  }
+  return {{}, names_of(graph, {graph[placed.node].origin}), {}, std::move(call)};
+}
+
+std::string describe(const Graph& graph, const std::vector<Group>& groups) {
+  std::string text;
+  for (const Group& group : groups) {
+    std::set<NodeId> nodes;
+    if (group.call) nodes.insert(group.call->node);
+    for (const Use& use : group.uses) {
+      if (!use.loaded_from && !graph[use.node].operands.empty()) nodes.insert(use.node);
+    }
+    text += group.call ? "call" : "kernel";
+    for (const NodeId id : nodes) text += fmt::format(" %{}", id);
+    text += "\n";
+  }
+  return text;
+}
+
+std::string verify_and_describe(const Kernel& kernel) {
+  verify(kernel);
+  return to_string(kernel);
 }
 
 /// Buffer `argument_count + n` is result n. A `delayed` one is stored in a temporary, and copied to
@@ -67,13 +103,26 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
     const auto* check = graph[id].as<prim::Check>();
     if (check == nullptr) continue;
     failure_of[id] = static_cast<int>(plan.checks.size());
-    plan.checks.push_back({*check, graph[id].dtype});
+    plan.checks.push_back({check->kind, check->before, check->after, graph[id].dtype});
   }
 
-  for (const Group& group : partition(graph, roots, plan.buffers, limits, options, nesting)) {
+  PassDump dump;
+  const std::vector<Group> groups = partition(graph, roots, plan.buffers, limits, options, nesting);
+  dump.after("partition", [&] { return describe(graph, groups); });
+  for (const Group& group : groups) {
+    if (group.call) {
+      plan.kernels.push_back(plan_call(graph, *group.call));
+      continue;
+    }
     const std::vector<std::string> ops = ops_of(graph, group);
     const size_t first = plan.kernels.size();
     Kernel whole = lower(graph, group, failure_of);
+    dump.after("lower", [&] { return verify_and_describe(whole); });
+    if (group.tiles) {
+      Dataflow flow = dataflow_of(graph, group, whole, plan.buffers, true);
+      plan.kernels.push_back({std::move(whole), ops, std::move(flow)});
+      continue;
+    }
     if (nesting != Nesting::Stored && repeats_reductions(whole)) return std::nullopt;
     for (Kernel& kernel : group.has_running_sums
                               ? split_running_sums(std::move(whole), plan.buffers)
@@ -81,6 +130,13 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
       Dataflow flow = dataflow_of(graph, group, kernel, plan.buffers, plan.kernels.size() == first);
       plan.kernels.push_back({std::move(kernel), ops, std::move(flow)});
     }
+    dump.after("split reductions", [&] {
+      if (plan.kernels.size() == first + 1) return std::string("still one kernel\n");
+      std::string text;
+      for (const PlannedKernel& part : std::span(plan.kernels).subspan(first))
+        text += verify_and_describe(part.kernel) + "\n";
+      return text;
+    });
   }
   std::ranges::move(copies, std::back_inserter(plan.kernels));
   return plan;
@@ -89,7 +145,9 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
 }  // namespace
 
 KernelSequence plan_kernels(const Graph& graph, const Limits& limits, const Options& options) {
-  const Graph simple = simplify(graph);
+  PassDump dump;
+  const Graph simple = choose_contractions(graph, limits);
+  dump.after("simplify", [&] { return to_string(simple); });
   std::set<BufferId> delayed = overlapping_writes(simple);
   Nesting nesting = Nesting::Free;
   while (true) {

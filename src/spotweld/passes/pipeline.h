@@ -1,4 +1,5 @@
 #pragma once
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,26 +8,34 @@
 
 namespace spotweld {
 
-struct PlannedKernel {
-  Kernel kernel;
-  std::vector<std::string> ops;  ///< The user's ops that it computes, in program order.
-  Dataflow flow = {};
+/// An opaque call, with the buffers that it reads and writes.
+struct PlannedCall {
+  struct Reference {
+    BufferId buffer;
+    DType dtype;
+    int64_t offset;  ///< In elements.
+  };
+
+  int callee;
+  std::vector<Reference> inputs = {};
+  std::vector<Reference> outputs = {};
 };
 
-/// A check of the graph, numbered as the kernels report it: the lowest is the first in the program.
-struct PlannedCheck {
-  prim::Check check;
-  DType dtype;
+struct PlannedKernel {
+  Kernel kernel;                 ///< Empty for a call.
+  std::vector<std::string> ops;  ///< The user's ops that it computes, in program order.
+  Dataflow flow = {};
+  std::optional<PlannedCall> call = {};
 };
 
 struct KernelSequence {
   Table<Buffer> buffers;
   std::vector<PlannedKernel> kernels;
-  std::vector<PlannedCheck> checks;
+  std::vector<PlannedCheck> checks;  ///< Numbered as the kernels report them, in program order.
 };
 
 /// The shared passes, in order: simplify, partition, lower, split reductions, order the writes.
-/// No argument is written before the last kernel that has a check has run.
+/// No argument is written before the last check and the last opaque call have been made.
 KernelSequence plan_kernels(const Graph& graph, const Limits& limits, const Options& options);
 
 }  // namespace spotweld

@@ -5,6 +5,9 @@
 
 #include "spotweld/ir/builder.h"
 
+#include "spotweld/ir/builder.h"
+#include "spotweld/ir/contraction.h"
+
 namespace spotweld {
 namespace {
 
@@ -20,23 +23,10 @@ bool is_exact(DType from, DType to) {
   return byte_size(to) > byte_size(from);
 }
 
-/// The view `outer` of the view `inner`, as one.
-prim::View compose(const prim::View& inner, const prim::View& outer, size_t rank) {
-  prim::View both{inner.starts, std::vector(inner.starts.size(), Dims(rank))};
-  for (size_t d = 0; d < inner.starts.size(); ++d) {
-    for (size_t middle = 0; middle < outer.starts.size(); ++middle) {
-      const int64_t step = inner.steps[d][middle];
-      both.starts[d] += step * outer.starts[middle];
-      for (size_t k = 0; k < rank; ++k) both.steps[d][k] += step * outer.steps[middle][k];
-    }
-  }
-  return both;
-}
-
 /// Builds each node's replacement in a new graph. The node's operands are already replaced.
 class Simplifier {
  public:
-  explicit Simplifier(Graph& graph) : graph_(graph) {}
+  Simplifier(Graph& graph, const ContractionRule& rule) : graph_(graph), rule_(rule) {}
 
   Value add(Node node) {
     if (node.count() == 0) return graph_.constant(Scalar(0).to(node.dtype), node.sizes);
@@ -51,6 +41,9 @@ class Simplifier {
   Value operand(const Node& node, size_t i) { return {graph_, node.operands[i]}; }
 
   static Rewritten rewrite(prim::Constant& /*constant*/, Node& /*node*/) { return std::nullopt; }
+
+  static Rewritten rewrite(prim::Call& /*call*/, Node& /*node*/) { return std::nullopt; }
+  static Rewritten rewrite(prim::Project& /*project*/, Node& /*node*/) { return std::nullopt; }
 
   static Rewritten rewrite(prim::Input& input, Node& node) {
     for (size_t d = 0; d < node.rank(); ++d) input.strides[d] *= node.sizes[d] == 1 ? 0 : 1;
@@ -145,12 +138,50 @@ class Simplifier {
     return std::nullopt;
   }
 
+  static Rewritten rewrite(prim::Attention& /*attention*/, Node& /*node*/) { return std::nullopt; }
+
+  /// Afterwards a map moves along a loop only where its operand's value can change.
+  Rewritten rewrite(prim::Contract& contract, Node& node) {
+    if (element_count(contract.summed) == 0)
+      return graph_.constant(Scalar(0).to(node.dtype), node.sizes);
+    const Dims loops = loops_of(node);
+    DimSet moving = 0;
+    for (size_t i = 0; i < 2; ++i) {
+      prim::View& map = contract.maps.at(i);
+      if (const Node& seen = operand(node, i).node(); seen.is<prim::View>()) {
+        map = compose(*seen.as<prim::View>(), map, loops.size());
+        node.operands[i] = seen.operands[0];
+      }
+      const DimSet varying = varying_dims(operand(node, i).node());
+      for (size_t d = 0; d < map.steps.size(); ++d) {
+        for (size_t k = 0; k < loops.size(); ++k)
+          map.steps[d][k] *= contains(varying, d) && loops[k] > 1 ? 1 : 0;
+      }
+      moving |= moving_loops(map, loops);
+      for (size_t k = loops.size(); k-- > node.rank();) {
+        if (loops[k] > 1) continue;
+        for (Dims& steps : map.steps) steps.erase(steps.begin() + k);
+      }
+    }
+    erase_if(contract.summed, [](int64_t size) { return size == 1; });
+
+    Node smaller = node;
+    for (size_t d = 0; d < node.rank(); ++d) smaller.sizes[d] = contains(moving, d) ? loops[d] : 1;
+    const Rewritten replaced = rule_ ? rule_(graph_, smaller) : std::nullopt;
+    return broadcast(replaced ? *replaced : graph_.add(std::move(smaller)), node.sizes);
+  }
+
   /// A reshape that only splits dimensions, or adds and drops those of size 1, is a view.
   Rewritten rewrite(prim::Reshape& /*reshape*/, Node& node) {
     if (operand(node, 0).node().is<prim::Reshape>())
       node.operands = operand(node, 0).node().operands;
     const Node& source = operand(node, 0).node();
     if (const auto constant = constant_of(source)) return graph_.constant(*constant, node.sizes);
+    if (const auto* input = source.as<prim::Input>();
+        input != nullptr && std::ranges::none_of(input->strides, [](int64_t x) { return x < 0; })) {
+      if (const auto strides = reshaped_strides({source.sizes, input->strides}, node.sizes))
+        return add({prim::Input{input->argument, *strides, input->offset}, node.dtype, node.sizes});
+    }
     prim::View split{Dims(source.rank()), std::vector(source.rank(), Dims(node.rank()))};
     size_t k = 0;
     for (size_t d = 0; d < source.rank(); ++d) {
@@ -192,14 +223,44 @@ class Simplifier {
   }
 
   Graph& graph_;
+  const ContractionRule& rule_;
 };
 
-/// Passes each node that a result or a check needs through `add`, into `target`.
-template <typename Add>
-void rebuild(const Graph& graph, Graph& target, Add add) {
+/// The node that a result only rearranges, with the strides that put each element in the result's
+/// place for it. Only for nodes that are built in memory, which would otherwise be copied from there.
+std::optional<Result> stored_through(const Graph& graph, const Result& result) {
+  std::vector<NodeId> chain{result.node};
+  while (graph[chain.back()].is<prim::View>() || graph[chain.back()].is<prim::Reshape>())
+    chain.push_back(graph[chain.back()].operands[0]);
+  const NodeId source = chain.back();
+  const Node& node = graph[source];
+  if (result.argument != Result::kFresh || source == result.node ||
+      node.count() != graph[result.node].count() ||
+      !(node.is<prim::Project>() || node.is<prim::Update>()))
+    return std::nullopt;
+  const Layout own =
+      node.is<prim::Project>() ? layout_of_result(graph, source) : Layout::contiguous(node.sizes);
+  Layout seen = own;
+  for (auto id = chain.rbegin() + 1; id != chain.rend(); ++id) {
+    if (const auto* view = graph[*id].as<prim::View>()) {
+      seen = seen_through(seen, *view, graph[*id].sizes);
+    } else if (seen.offset == 0 && seen.has_strides(contiguous_strides(seen.sizes))) {
+      seen = Layout::contiguous(graph[*id].sizes);
+    } else {
+      return std::nullopt;
+    }
+  }
+  const bool is_same = seen.offset == 0 && is_nested(seen) && seen.has_strides(result.strides);
+  return is_same ? std::optional(Result{source, own.strides}) : std::nullopt;
+}
+
+template <typename Add, typename Redirect = std::identity>
+void rebuild(const Graph& graph, Graph& target, Add add, Redirect redirect = {}) {
+  std::vector<Result> results;
+  std::ranges::transform(graph.results(), std::back_inserter(results), redirect);
   const auto at = [](NodeId id) { return static_cast<size_t>(id); };
   std::vector<bool> needed(at(graph.size()));
-  for (const Result& result : graph.results()) needed[at(result.node)] = true;
+  for (const Result& result : results) needed[at(result.node)] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     if (graph[id].is<prim::Check>()) needed[at(id)] = true;
     if (!needed[at(id)]) continue;
@@ -214,7 +275,7 @@ void rebuild(const Graph& graph, Graph& target, Add add) {
     target.resume_origin(node.origin);
     replacement[at(id)] = add(std::move(node)).id();
   }
-  for (Result result : graph.results()) {
+  for (Result& result : results) {
     result.node = replacement[at(result.node)];
     target.add_result(std::move(result));
   }
@@ -222,12 +283,20 @@ void rebuild(const Graph& graph, Graph& target, Add add) {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
+Graph rewrite(const Graph& graph, const std::function<Value(Graph&, Node)>& rule) {
+  Graph rewritten = graph.empty_copy();
+  rebuild(graph, rewritten, [&](Node node) { return rule(rewritten, std::move(node)); });
+  return rewritten;
+}
+
+Graph simplify(const Graph& graph, const ContractionRule& rule) {
   Graph simpler = graph.empty_copy();
-  Simplifier simplifier(simpler);
+  Simplifier simplifier(simpler, rule);
   rebuild(graph, simpler, [&](Node node) { return simplifier.add(std::move(node)); });
   Graph pruned = graph.empty_copy();
-  rebuild(simpler, pruned, [&](Node node) { return pruned.add(std::move(node)); });
+  rebuild(
+      simpler, pruned, [&](Node node) { return pruned.add(std::move(node)); },
+      [&](const Result& result) { return stored_through(simpler, result).value_or(result); });
   return pruned;
 }
 

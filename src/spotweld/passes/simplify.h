@@ -1,7 +1,12 @@
 #pragma once
+#include <functional>
+
 #include "spotweld/ir/graph.h"
 
 namespace spotweld {
+
+/// May add to the graph a replacement for a Contract, whose operands are already simplified.
+using ContractionRule = std::function<std::optional<Value>(Graph&, const Node&)>;
 
 /// Folds constants, drops what nothing needs, and removes steps that change no bit of any value.
 ///
@@ -10,6 +15,11 @@ namespace spotweld {
 ///   f(broadcast(x), broadcast(y)) ->  broadcast(f(x, y))
 ///
 /// Afterwards every empty tensor is a constant, so later passes never meet an empty loop.
-Graph simplify(const Graph& graph);
+/// A result may get other sizes, if each element stays at its address.
+Graph simplify(const Graph& graph, const ContractionRule& rule = {});
+
+/// Passes each node that a result or a check needs through `rule`, which adds its replacement to the
+/// new graph. The node's operands are already replaced.
+Graph rewrite(const Graph& graph, const std::function<Value(Graph&, Node)>& rule);
 
 }  // namespace spotweld

@@ -108,7 +108,7 @@ Kernel peel(Kernel& kernel, AxisSet rows, const Cut& cut, Table<Buffer>& buffers
   for (Effect& store : std::span(first.effects).subspan(carried)) {
     const ExprNode whole = first[store.value];
     Expr partial =
-        cast(first.reduce(whole.fn, Expr(first, whole.operands[0]), whole.bound & ~freed, whole.id),
+        cast(first.reduce(whole.fn, Expr(first, whole.operands[0]), whole.bound & ~freed, whole.flag),
              store.dtype);
     store.axes |= freed;
     store.index.add(first.along(nest[0]), row_count);

@@ -15,13 +15,16 @@ constexpr int64_t kThinPiece = 16;
 }  // namespace
 
 /// Padding, and thin borders of any kind, are better written in one sweep, with masks.
-bool Partitioner::is_stored_by_piece(const Node& node, const Placement& placement) const {
+bool Partitioner::is_stored_by_piece(NodeId id, const Placement& placement) const {
+  const Node& node = graph_[id];
   const auto* concat = node.as<prim::Concat>();
   if (concat == nullptr) return false;
   const auto dim = static_cast<size_t>(concat->dim);
-  const auto is_constant = [&](NodeId id) { return graph_[id].is<prim::Constant>(); };
-  const auto is_thin = [&](NodeId id) {
-    return graph_[id].sizes[dim] * placement.strides[dim] < kThinPiece;
+  // The kernel before a convolution then writes straight into its padded input.
+  if (demands_[id].is_factor && placement.strides[dim] >= kThinPiece) return true;
+  const auto is_constant = [&](NodeId piece) { return graph_[piece].is<prim::Constant>(); };
+  const auto is_thin = [&](NodeId piece) {
+    return graph_[piece].sizes[dim] * placement.strides[dim] < kThinPiece;
   };
   const auto& pieces = node.operands;
   const bool has_border =
@@ -34,13 +37,23 @@ void Partitioner::store_pieces(NodeId id) {
   Demand& whole = demands_[id];
   load_in_users(whole);
   const auto dim = static_cast<size_t>(node.as<prim::Concat>()->dim);
+  // Layers share their constants. One kernel for all of their borders would keep them all alive.
+  std::map<NodeId, Demand> borders;
   for (const NodeId piece : node.operands) {
-    Demand& part = demands_[piece];
+    const bool is_border = whole.is_factor && graph_[piece].is<prim::Constant>();
+    Demand& part = is_border ? borders[piece] : demands_[piece];
+    part.is_factor |= whole.is_factor;
     part.readers.insert(part.readers.end(), whole.readers.begin(), whole.readers.end());
     for (Placement& placement : whole.placements) {
       part.placements.push_back(placement);
       placement.offset += graph_[piece].sizes[dim] * placement.strides[dim];
     }
+  }
+  for (const auto& [piece, border] : borders) {
+    const GroupId fill = add_group(graph_[piece].sizes);
+    const UseId use = groups_[fill].add_use(piece, groups_[fill].start());
+    for (const Placement& placement : border.placements) groups_[fill].sinks.push_back({use, placement});
+    successors_[fill] = border.readers;
   }
 }
 
@@ -125,13 +138,9 @@ void Partitioner::store_scatter_sum(NodeId id) {
     demands_[*sums_[id].base].readers.push_back(first_change);
   }
   if (is_packed) {
-    const GroupId copy = add_group(node.sizes);
+    const GroupId copy = add_copy(id, totals[0], demand.placements);
     successors_[*last].push_back(copy);
     last = copy;
-    const UseId use = groups_[copy].add_use(id, groups_[copy].start());
-    load({copy, use}, totals[0]);
-    for (const Placement& placement : demand.placements)
-      groups_[copy].sinks.push_back({use, placement});
   }
   for (const GroupId reader : demand.readers) successors_[*last].push_back(reader);
 }
@@ -166,10 +175,8 @@ std::optional<GroupId> Partitioner::fill(const ScatterSum& sum, std::vector<Plac
 bool Partitioner::holds(const Placement& placement, NodeId id) const {
   const auto* input = graph_[id].as<prim::Input>();
   if (input == nullptr || !is_rewritten(placement)) return false;
-  for (size_t d = 0; d < input->strides.size(); ++d) {
-    if (graph_[id].sizes[d] > 1 && input->strides[d] != placement.strides[d]) return false;
-  }
-  return buffers_[placement.buffer].index == input->argument && placement.offset == input->offset;
+  return Layout{graph_[id].sizes, input->strides}.has_strides(placement.strides) &&
+         buffers_[placement.buffer].index == input->argument && placement.offset == input->offset;
 }
 
 void Partitioner::add_scatter(GroupId in, NodeId scatter,

@@ -15,7 +15,7 @@ Site Partitioner::find_site(NodeId id, const std::function<bool(const Site&)>& s
     Site site{use.group, groups_[use.group].uses[use.use].position};
     if (suits(site)) return site;
   }
-  if (options_.fuse_siblings) {
+  if (options_.fuse_siblings && epilogues_[id] == Epilogue::Outside) {
     for (const Ancestor& ancestor : aligned_ancestors(graph_, id)) {
       for (const UseRef use : demands_[ancestor.node].uses) {
         const Position& there = groups_[use.group].uses[use.use].position;
@@ -47,7 +47,8 @@ bool Partitioner::is_small_fill(NodeId id) const {
 /// Whether the group has room for another sink, and would meet each element of a node once.
 bool Partitioner::can_visit(NodeId id, const Site& site) const {
   const Group& group = groups_[site.group];
-  return group.sinks.size() < kMostSinks && group.operations <= kMostOperations / 2 &&
+  if (group.is_for_tiles && (group.tiles || epilogues_[id] == Epilogue::Outside)) return false;
+  return !group.call && group.sinks.size() < kMostSinks && group.operations <= kMostOperations / 2 &&
          group.space.axis_count() <= kMostAxes / 2 &&
          group.space.visits_once(site.position, graph_[id].sizes);
 }
@@ -57,6 +58,9 @@ bool Partitioner::can_store(NodeId id, const Site& site) const {
   const Group& group = groups_[site.group];
   const AxisSet axes = group.space.axes_of(site.position);
   const bool only_checks = demands_[id].placements.empty();
+  if ((group.is_for_tiles || epilogues_[id] == Epilogue::End) &&
+      (!can_have_tiles(group) || !group.is_domain(axes) || traits_[id].reduced != Reduced::No))
+    return false;
   // A scatter runs partly in order, which would hold back any other store.
   if (group.scatters() && !only_checks) return false;
   if (!has_level_for(id, group, axes) && !(only_checks && traits_[id].reduced == Reduced::No))

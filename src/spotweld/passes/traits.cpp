@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "spotweld/passes/tiling.h"
+
 namespace spotweld {
 namespace {
 
@@ -33,6 +35,11 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
     }
     return strides;
   }
+  if (node.is<prim::Reshape>() && traits[node.operands[0]].follows_tiles) {
+    const Dims& sizes = graph[node.operands[0]].sizes;
+    const Layout source{sizes, dense_strides_like(sizes, traits[node.operands[0]].strides)};
+    if (const std::optional<Dims> same = reshaped_strides(source, node.sizes)) return *same;
+  }
   if (node.is<prim::Iota>() || node.is<prim::Reshape>() || node.is<prim::Gather>() ||
       node.is<prim::Scatter>()) {
     return contiguous_strides(node.sizes);
@@ -40,8 +47,9 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
   int64_t most = 0;
   for (const NodeId operand : node.operands) {
     const int64_t count = distinct_elements(graph[operand].sizes, traits[operand].strides);
-    if (count > most) strides = traits[operand].strides;
-    most = std::max(most, count);
+    const int64_t weight = 2 * count + (traits[operand].follows_tiles ? 1 : 0);
+    if (weight > most) strides = traits[operand].strides;
+    most = std::max(most, weight);
   }
   return strides;
 }
@@ -75,8 +83,18 @@ Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nest
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     Traits& traits = all[id];
-    traits.strides = strides_of(graph, node, all);
-    if (node.is<prim::Input>() || node.is<prim::Scatter>() || node.is<prim::Update>()) {
+    if (node.is<prim::Call>()) continue;
+    if (node.product() != nullptr) {
+      Dims order = contiguous_strides(node.sizes);
+      order[best_tiling(graph, node, all, limits).dim] = 0;
+      traits = {dense_strides_like(node.sizes, order), kLoadCost, Reduced::No, true};
+      continue;
+    }
+    traits.follows_tiles =
+        std::ranges::any_of(node.operands, [&](NodeId each) { return all[each].follows_tiles; });
+    traits.strides =
+        node.is<prim::Project>() ? layout_of_result(graph, id).strides : strides_of(graph, node, all);
+    if (node.is<prim::Input>() || node.is<prim::Project>() || node.is<prim::Scatter>() || node.is<prim::Update>()) {
       traits.cost = kLoadCost;
       continue;
     }

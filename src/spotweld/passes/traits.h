@@ -20,6 +20,8 @@ struct Traits {
   /// Of computing one element from memory, in additions, up to broadcasts. Capped.
   int cost = 0;
   Reduced reduced = Reduced::No;
+  /// Its strides are those that suit a contraction before it, so they win over other operands'.
+  bool follows_tiles = false;
 };
 
 /// Which reductions may be computed inside the kernels that use them.

@@ -50,6 +50,11 @@ class UpdateOrderer {
       if (changes_argument_[id] != 0) earlier = checks;
       add_readers(id, earlier);
     }
+    std::vector<NodeId> all_checks;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].is<prim::Check>()) all_checks.push_back(id);
+      if (graph_[id].is<prim::Call>()) order_.waits_for[id] = all_checks;
+    }
     return std::move(order_);
   }
 
@@ -93,11 +98,15 @@ class UpdateOrderer {
   std::vector<NodeId> early_checks() const {
     std::vector<NodeId> checks;
     Table<char> is_late(graph_.size());
+    bool has_late_check = false;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      bool late = order_.extends_base[id] != 0 || changes_argument_[id] != 0;
+      bool late = order_.extends_base[id] != 0 || changes_argument_[id] != 0 ||
+                  (has_late_check && graph_[id].is<prim::Call>());
       for_each_input(id, [&](NodeId input) { late |= is_late[input] != 0; });
       is_late[id] = late ? 1 : 0;
-      if (!late && graph_[id].is<prim::Check>()) checks.push_back(id);
+      if (!graph_[id].is<prim::Check>()) continue;
+      has_late_check |= late;
+      if (!late) checks.push_back(id);
     }
     return checks;
   }

@@ -12,6 +12,7 @@
 
 #ifdef __linux__
 #include <sched.h>
+#include <unistd.h>
 #endif
 
 #include "spotweld/platform/win32.h"
@@ -128,6 +129,14 @@ std::optional<int> cores_in_quota(const std::string& root) {
 int usable_cores() {
   const int cores = std::max(cores_in_mask(), 1);
   return std::min(cores, cores_in_quota().value_or(cores));
+}
+
+std::optional<int64_t> cache_bytes([[maybe_unused]] int level) {
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  const int64_t bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return std::nullopt;
 }
 
 }  // namespace spotweld

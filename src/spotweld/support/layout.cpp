@@ -20,6 +20,29 @@ Dims contiguous_strides(const Dims& sizes) {
   return strides;
 }
 
+std::optional<Dims> reshaped_strides(const Layout& layout, const Dims& sizes) {
+  if (element_count(sizes) == 0 && sizes == layout.sizes) return layout.strides;
+  if (element_count(sizes) == 0 || layout.sizes.empty()) return contiguous_strides(sizes);
+
+  // Each run of old dimensions that steps evenly through memory must become whole new dimensions.
+  Dims strides(sizes.size());
+  size_t unassigned = sizes.size();
+  for (size_t d = layout.sizes.size(); d > 0;) {
+    const int64_t step = layout.strides[--d];
+    int64_t run = layout.sizes[d];
+    while (d > 0 && (layout.sizes[d - 1] == 1 || layout.strides[d - 1] == run * step)) {
+      run *= layout.sizes[--d];
+    }
+    int64_t covered = 1;
+    while (unassigned > 0 && (covered < run || sizes[unassigned - 1] == 1)) {
+      strides[--unassigned] = covered * step;
+      covered *= sizes[unassigned];
+    }
+    if (covered != run) return std::nullopt;
+  }
+  return strides;
+}
+
 Dims dense_strides_like(const Dims& sizes, const Dims& like) {
   std::vector<size_t> order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -54,6 +77,13 @@ std::vector<size_t> outermost_first(const Layout& layout) {
   }
   std::ranges::sort(order, std::greater(), [&](size_t d) { return layout.strides[d]; });
   return order;
+}
+
+bool Layout::has_strides(std::span<const int64_t> others) const {
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] > 1 && strides[d] != others[d]) return element_count(sizes) == 0;
+  }
+  return true;
 }
 
 bool is_nested(const Layout& layout) {

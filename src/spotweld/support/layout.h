@@ -1,5 +1,6 @@
 #pragma once
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,8 +33,13 @@ struct Layout {
 
   int64_t span() const { return span_of(sizes, strides); }
 
+  /// Whether these are its strides, wherever a stride makes a difference.
+  bool has_strides(std::span<const int64_t> others) const;
   bool operator==(const Layout&) const = default;
 };
+
+/// The strides that show the same elements under other sizes, if any do.
+std::optional<Dims> reshaped_strides(const Layout& layout, const Dims& sizes);
 
 /// The dimensions longer than 1, outermost in memory first.
 std::vector<size_t> outermost_first(const Layout& layout);

@@ -22,6 +22,10 @@ struct Options {
   bool eager_random = false;
   /// Throw rather than leave a supported op to the host.
   bool strict = false;
+  /// The program's constant arguments will not change, so what depends on them alone is kept.
+  bool freeze = false;
+  /// Allow Winograd convolutions, which round differently and spread a NaN over their tile.
+  bool winograd = false;
 
   bool operator==(const Options&) const = default;
 };

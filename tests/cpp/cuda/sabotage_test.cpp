@@ -76,7 +76,7 @@ class Sabotage : public testing::TestWithParam<EmulatorOrder> {
     std::vector<uint64_t> words;
     kernel_->pack(bindings, words);
     try {
-      for (const cuda::Step& step : kernel_->steps()) {
+      for (const cuda::Grid& step : kernel_->steps()) {
         module.function(step.entry)
             .launch({step.blocks, step.threads, step.shared_bytes}, std::as_bytes(std::span(words)),
                     {});

@@ -2,7 +2,7 @@
 #pragma once
 #include <span>
 
-#include "spotweld/runtime/executable.h"
+#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "spotweld/ir/builder.h"
-#include "spotweld/runtime/executable.h"
+#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 

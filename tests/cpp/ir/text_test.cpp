@@ -202,7 +202,7 @@ struct FaultyTarget final : Target {
   explicit FaultyTarget(Fault fault) : fault(std::move(fault)) {}
 
   Limits limits() const override { return cpu_target().limits(); }
-  std::unique_ptr<Launch> schedule(Kernel kernel) const override {
+  std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override {
     if (kernel.axis_count() == 2) throw fault;
     return cpu_target().schedule(std::move(kernel));
   }

@@ -15,7 +15,7 @@ class SmallCache final : public Target {
     limits.column_width = 8;
     return limits;
   }
-  std::unique_ptr<Launch> schedule(Kernel kernel) const override {
+  std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override {
     return cpu_target().schedule(std::move(kernel));
   }
 };

@@ -1,4 +1,4 @@
-#include "spotweld/sparse/multiply.h"
+#include "spotweld/sparse/cpu/multiply.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/sparse/indices/match.h"
-#include "spotweld/sparse/indices/vectors.h"
-#include "spotweld/sparse/tasks.h"
+#include "spotweld/sparse/cpu/indices/match.h"
+#include "spotweld/sparse/cpu/indices/vectors.h"
+#include "spotweld/sparse/cpu/tasks.h"
 #include "spotweld/support/error.h"
 
 namespace spotweld::sparse {
@@ -67,7 +67,7 @@ Operand draw(const Dims& sizes, int64_t pool, int64_t count, bool coalesce, uint
 }
 
 /// To the bit, since duplicates are summed in order.
-testing::AssertionResult holds(const Tensor& tensor, const Sums& expected) {
+testing::AssertionResult holds(const CpuTensor& tensor, const Sums& expected) {
   const Coo coo = tensor.view();
   if (coo.pattern.count != std::ssize(expected))
     return testing::AssertionFailure() << coo.pattern.count << " entries, not " << expected.size();
@@ -154,7 +154,7 @@ TEST(SparseProduct, FindsAFaultInAnyLaneWindowOrTask) {
   std::vector<std::pair<int64_t, float>> entries;
   for (int64_t i = 0; i < kCount; ++i) entries.emplace_back(i, 1.0F);
   const Operand good({kCount, 1}, entries, true);
-  Tensor out = coalesce(good.view(), threads);
+  CpuTensor out = coalesce(good.view(), threads);
   for (const int64_t entry : Dims{1, 4, 7, 8, 1024, kCount / 2, kCount - 1}) {
     Operand bad = good;
     const auto multiply = [&] { mul(bad.view(), good.view(), out, threads); };
@@ -178,7 +178,7 @@ TEST(SparseProduct, RefusesAShapeThatOverflows) {
 }
 
 TEST(SparseProduct, MultipliesByANumberInPlace) {
-  Tensor x = coalesce(Operand({4}, {{3, 1.0F}, {1, 2.0F}, {3, 4.0F}}, false).view(), one_thread());
+  CpuTensor x = coalesce(Operand({4}, {{3, 1.0F}, {1, 2.0F}, {3, 4.0F}}, false).view(), one_thread());
   const double half = 0.5;
   x = mul(x.view(), Number{{{DType::F64}, &half}}, one_thread());
   EXPECT_TRUE(holds(x, {{1, 1.0F}, {3, 2.5F}}));

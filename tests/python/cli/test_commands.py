@@ -213,8 +213,8 @@ def test_a_programs_own_ops_are_imported_on_request(spotweld_command, monkeypatc
 
 
 def test_check_fails_at_a_difference_from_eager(spotweld_command, monkeypatch):
-    run = spotweld._jit.programs.Function.__call__
-    monkeypatch.setattr(spotweld._jit.programs.Function, "__call__", lambda *a: run(*a) + 1)
+    run = spotweld._torchscript.programs.Function.__call__
+    monkeypatch.setattr(spotweld._torchscript.programs.Function, "__call__", lambda *a: run(*a) + 1)
     verdict = spotweld_command("check halve.ir 4 2 --json", 1).data
     assert not verdict["passed"] and "wrong in 4 of 4 elements" in verdict["difference"]
 

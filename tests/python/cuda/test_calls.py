@@ -15,8 +15,9 @@ import spotweld
 from harness import emulated, emulator
 from harness.agreement import counting
 from harness.scripting import jit
-from spotweld import _core, _devices
-from spotweld._runtime import HOST
+from spotweld import _core
+from spotweld._torch import devices as _devices
+from spotweld._torch.connection import HOST
 
 pytestmark = pytest.mark.own_target
 

@@ -11,7 +11,7 @@ import spotweld
 from harness.agreement import counting
 from harness.scripting import jit
 from spotweld import _core, sparse
-from spotweld._backend import compile_graph
+from spotweld._dynamo.backend import compile_graph
 from spotweld._options import Options
 
 pytestmark = pytest.mark.skipif(_core.HAS_CPU_TARGET, reason="this build has the CPU target")

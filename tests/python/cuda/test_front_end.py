@@ -11,13 +11,15 @@ from torch.utils._pytree import tree_map_only
 
 import spotweld
 from harness import samples
-from spotweld import _conventions, _devices, _probe
-from spotweld._backend import compile_graph
-from spotweld._examples import tensors_in
-from spotweld._fragment import Fragment
+from spotweld._torch import conventions as _conventions
+from spotweld._torch import devices as _devices
+from spotweld._torch import probe as _probe
+from spotweld._dynamo.backend import compile_graph
+from spotweld._torch.examples import tensors_in
+from spotweld._torch.fragment import Fragment
 from spotweld._options import Options
-from spotweld._runtime import HOST
-from spotweld._survey import name_of
+from spotweld._torch.connection import HOST
+from spotweld._dynamo.survey import name_of
 
 pytestmark = [
     pytest.mark.own_target,
@@ -215,7 +217,7 @@ def test_results_are_laid_out_as_cudas_are_where_that_differs_from_the_cpu(names
             differing.add(case.entry)
             assert isinstance(fragment, Fragment), f"{case.entry}: {fragment}"
             pairs = zip(fragment.trial.results, fragment.trial.strides, strict=True)
-            ours = [layout_of(spotweld._host.DTYPES[x[0].value], x[1], y) for x, y in pairs]
+            ours = [layout_of(spotweld._torch.host.DTYPES[x[0].value], x[1], y) for x, y in pairs]
             assert ours == on_gpu, case.entry
     assert differing >= {"native_layer_norm", "native_batch_norm"}
     # The fake tensors of PyTorch 2.11 pad alike on every device.

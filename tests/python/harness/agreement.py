@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import spotweld
 from harness import targets
-from spotweld._explain import Explainer, copy_tensors
+from spotweld._explain.explainer import Explainer, copy_tensors
 
 
 def assert_matches_eager(

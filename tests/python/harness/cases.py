@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import spotweld
 from harness.agreement import assert_interpreter_agrees, assert_same_call, counting
 from harness.scripting import assert_runs, jit
-from spotweld._explain import copy_tensors
+from spotweld._explain.explainer import copy_tensors
 
 f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 i8, u8, i16, i32, i64 = torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64

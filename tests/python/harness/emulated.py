@@ -1,6 +1,6 @@
 """Passes the CPU's tensors off as a GPU's, so that they take the CUDA target onto the emulator.
 
-Only `spotweld._devices` is replaced: the DLPack table through which PyTorch lends tensors and
+Only `spotweld._torch.devices` is replaced: the DLPack table through which PyTorch lends tensors and
 streams, its allocator, and its current device. Eager still runs on the CPU, as the reference.
 """
 
@@ -13,8 +13,9 @@ import torch
 
 import spotweld
 from harness import emulator
-from spotweld import _core, _devices
-from spotweld._runtime import HOST
+from spotweld import _core
+from spotweld._torch import devices as _devices
+from spotweld._torch.connection import HOST
 
 CPU = _devices.CPU
 _DLPACK_CUDA = 2

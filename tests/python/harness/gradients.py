@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_leaves
 import spotweld
 from harness import targets
 from harness.agreement import assert_interpreter_agrees, assert_same_values, counting
-from spotweld._explain import Explainer, copy_tensors
+from spotweld._explain.explainer import Explainer, copy_tensors
 
 
 def leaf(*sizes, dtype=torch.float64):

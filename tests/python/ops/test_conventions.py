@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from harness.agreement import counting
 from harness.gradients import compiled
-from spotweld import _conventions
+from spotweld._torch import conventions as _conventions
 
 NAN = math.nan
 X, LOW, HIGH = [0, 1, 2, 3, NAN], [1] * 5, [2] * 5

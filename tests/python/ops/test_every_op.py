@@ -8,7 +8,7 @@ import spotweld
 from harness.agreement import counting
 from harness.gradients import derivatives
 from harness.samples import cases, copies, table_entries, tracked, writable
-from spotweld._backend import compile_graph
+from spotweld._dynamo.backend import compile_graph
 from spotweld._options import current_options
 
 BATCH = 16

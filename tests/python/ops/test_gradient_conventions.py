@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import spotweld
 from harness.agreement import counting
 from harness.older_torch import unless_older
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 INF, NAN = math.inf, math.nan
 KINKS = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.0, 3.0, -3.0, 6.0]

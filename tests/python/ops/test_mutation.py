@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from harness.agreement import assert_matches_eager
 from harness.samples import cases
-from spotweld._explain import copy_tensors
+from spotweld._explain.explainer import copy_tensors
 from sweeps.direct import Declined, call_directly
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import spotweld
 from harness import targets
 from harness.agreement import assert_matches_eager, counting
-from spotweld._explain import Explainer
+from spotweld._explain.explainer import Explainer
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 MANY = 1 << 20

@@ -13,8 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from spotweld._backend import compile_graph
-from spotweld._examples import tensors_in
+from spotweld._dynamo.backend import compile_graph
+from spotweld._torch.examples import tensors_in
 from spotweld._options import Options
 
 _CONSTANTS = (*fx.node.base_types, type(None), type(...))

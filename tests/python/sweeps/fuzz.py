@@ -23,7 +23,7 @@ import torch
 
 from harness import emulated
 from harness.agreement import assert_same_memory
-from spotweld._examples import tensors_in
+from spotweld._torch.examples import tensors_in
 from sweeps import scripts, training
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct

@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import spotweld
 from harness.agreement import counting
 from spotweld import _core
-from spotweld._explain import Explainer, compile_apart
+from spotweld._explain.explainer import Explainer, compile_apart
 from spotweld.testing._compare import references_for
 from spotweld.testing._draws import logging_seeds
 from spotweld.testing._judge import Judge

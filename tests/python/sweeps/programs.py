@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from spotweld._host import DTYPES
+from spotweld._torch.host import DTYPES
 
 aten = torch.ops.aten
 

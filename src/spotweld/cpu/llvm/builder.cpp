@@ -225,16 +225,34 @@ Reg Builder::loop(Reg first, Reg end, int64_t step, const Variables& variables,
   return loop(first, step, variables, [&](Reg counter) { return less(counter, end); }, body);
 }
 
+void Builder::repeat(Reg count, const Variables& variables, const std::function<void(Reg)>& body) {
+  LLVMBasicBlockRef before = block();
+  LLVMBasicBlockRef head = new_block();
+  LLVMBuildBr(*this, head);
+  LLVMPositionBuilderAtEnd(*this, head);
+  Reg counter = phi(i64(0), before);
+  std::vector<Reg> phis;
+  for (Reg* variable : variables) phis.push_back(*variable = phi(*variable, before));
+  body(counter);
+  Reg next = LLVMBuildNSWAdd(*this, counter, i64(1), "");
+  LLVMBasicBlockRef last = block();
+  LLVMBasicBlockRef after = new_block();
+  LLVMBuildCondBr(*this, compare(LLVMIntNE, next, count), head, after);
+  LLVMAddIncoming(counter, &next, &last, 1);
+  for (size_t i = 0; i < phis.size(); ++i) LLVMAddIncoming(phis[i], variables[i], &last, 1);
+  LLVMPositionBuilderAtEnd(*this, after);
+}
+
 void Builder::branch(Reg is_unlikely, const Variables& variables,
                      const std::function<void()>& unlikely,
-                     const std::function<void()>& otherwise) {
+                     const std::function<void()>& otherwise, Odds odds) {
   LLVMBasicBlockRef rare = new_block();
   LLVMBasicBlockRef usual = new_block();
   LLVMBasicBlockRef after = new_block();
   const std::string_view tag = "branch_weights";
   std::array weights{LLVMMDStringInContext2(context_.get(), tag.data(), tag.size()),
                      LLVMValueAsMetadata(LLVMConstInt(integer(32), 1, 0)),
-                     LLVMValueAsMetadata(LLVMConstInt(integer(32), 1000, 0))};
+                     LLVMValueAsMetadata(LLVMConstInt(integer(32), odds == Odds::Long ? 1000 : 1, 0))};
   LLVMSetMetadata(
       LLVMBuildCondBr(*this, is_unlikely, rare, usual),
       LLVMGetMDKindIDInContext(context_.get(), "prof", 4),

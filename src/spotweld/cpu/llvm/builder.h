@@ -65,7 +65,7 @@ class Builder {
   Reg shuffle(Reg a, Reg b, const std::vector<int>& picks);
   /// The first lanes of a vector, or all of them over again.
   Reg with_lanes(Reg vector, int lanes);
-  /// A mask whose first `count` lanes are on. The count is positive, and small enough for an i32.
+  /// A mask whose first `count` lanes are on. The count fits an i32, and may be negative.
   Reg first_lanes(Reg count, int lanes);
   /// The lanes of a vector of bools as the bits of one integer.
   Reg bits_of(Reg mask);
@@ -91,9 +91,12 @@ class Builder {
            const std::function<Reg(Reg)>& goes_on, const std::function<void(Reg)>& body);
   Reg loop(Reg first, Reg end, int64_t step, const Variables& variables,
            const std::function<void(Reg)>& body);
-  /// `unlikely` is laid out away from the hot path.
+  /// A loop from 0 that is tested at its end, so it takes one jump a turn. The count is positive.
+  void repeat(Reg count, const Variables& variables, const std::function<void(Reg)>& body);
+  enum class Odds : uint8_t { Long, Even };
+  /// At long odds, `unlikely` is laid out away from the hot path.
   void branch(Reg is_unlikely, const Variables& variables, const std::function<void()>& unlikely,
-              const std::function<void()>& otherwise = {});
+              const std::function<void()>& otherwise = {}, Odds odds = Odds::Long);
 
   LLVMBasicBlockRef block() const { return LLVMGetInsertBlock(*this); }
   /// Emits at the end of an earlier block, to keep invariant work out of the loops after it.

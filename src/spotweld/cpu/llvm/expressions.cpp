@@ -38,18 +38,29 @@ Expressions::Expressions(Builder& b, const Kernel& kernel, const Schedule& sched
 
 void Expressions::inside(AxisId axis, Reg position, const VectorStep& step,
                          const std::function<void()>& body) {
-  const size_t mark = shadowed_.size();
   const VectorStep outer = std::exchange(step_, step);
-  define(kernel_.axis(axis).variable, {position});
+  forgetting([&] {
+    define(kernel_.axis(axis).variable, {position});
+    body();
+  });
+  step_ = outer;
+}
+
+void Expressions::forgetting(const std::function<void()>& body) {
+  const size_t mark = shadowed_.size();
   body();
   for (; shadowed_.size() > mark; shadowed_.pop_back()) {
     values_[shadowed_.back().first] = std::move(shadowed_.back().second);
   }
-  step_ = outer;
 }
 
 void Expressions::define(ExprId id, std::vector<Reg> copies) {
   shadowed_.emplace_back(id, std::exchange(values_[id], {std::move(copies), b_.block()}));
+}
+
+Reg Expressions::address(ExprId load) {
+  const ExprNode& node = kernel_[load];
+  return b_.offset(b_.memory_type(node.dtype), buffers_[node.id], parts_of(node.index).uniform);
 }
 
 Reg Expressions::end_of(AxisId axis) {

@@ -35,6 +35,7 @@ class Expressions {
 
   /// Runs `body` with `axis` at `position`, and forgets the values defined in it afterwards.
   void inside(AxisId axis, Reg position, const VectorStep& step, const std::function<void()>& body);
+  void forgetting(const std::function<void()>& body);
   const VectorStep& step() const { return step_; }
   bool varies(ExprId id) const { return step_.axis >= 0 && has_axis(kernel_[id].axes, step_.axis); }
 
@@ -42,6 +43,9 @@ class Expressions {
   Reg end_of(AxisId axis);
   Reg scalar(ExprId id) const { return values_[id].copies[0]; }
   Reg vector(ExprId id, int copy);
+  bool is_defined(ExprId id) const { return !values_[id].copies.empty(); }
+  /// Of a load's first lane. The inputs of its index must be defined.
+  Reg address(ExprId load);
   void define(ExprId id, std::vector<Reg> copies);
 
   void compute(ExprId id);

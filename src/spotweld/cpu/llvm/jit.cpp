@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "spotweld/cpu/llvm/handles.h"
+#include "spotweld/platform/cores.h"
 #include "spotweld/platform/executable_memory.h"
 #include "spotweld/platform/fork.h"
 #include "spotweld/platform/memory.h"
@@ -114,7 +115,17 @@ uint64_t code_bytes(LLVMMemoryBufferRef object) {
 }  // namespace
 
 Machine host_machine() {
-  return {take_message(LLVMGetHostCPUName()), take_message(LLVMGetHostCPUFeatures())};
+  std::string features = take_message(LLVMGetHostCPUFeatures());
+  // PyTorch's own switch, so that both can be held to the same instructions.
+  if (const char* limit = std::getenv("ATEN_CPU_CAPABILITY"); limit && limit == std::string("avx2")) {
+    for (const char* wide : {"+avx512", "+avx10", "+evex512", "+amx"}) {
+      for (size_t at = 0; (at = features.find(wide, at)) != std::string::npos;) features[at] = '-';
+    }
+  }
+  Machine machine(take_message(LLVMGetHostCPUName()), std::move(features));
+  machine.first_cache_bytes = cache_bytes(1).value_or(machine.first_cache_bytes);
+  machine.second_cache_bytes = cache_bytes(2).value_or(machine.second_cache_bytes);
+  return machine;
 }
 
 void require_room_for_llvm() { require_spare_memory(kWorkingBytes, "compile a kernel"); }

@@ -156,7 +156,7 @@ class LoopEmitter {
 
   bool fills_by_lanes(const Loop& loop) const {
     const auto saves_lanes = [&](const Statement& statement) {
-      return statement.kind == Statement::Kind::Save && kernel_[statement.id].id == kLaneStage;
+      return statement.kind == Statement::Kind::Save && kernel_[statement.id].flag == ExprFlag::Lanes;
     };
     return std::ranges::any_of(loop.body, saves_lanes) &&
            std::ranges::count(loop.body, Statement::Kind::Loop, &Statement::kind) == 0;
@@ -223,7 +223,7 @@ class LoopEmitter {
     const ExprNode& term = kernel_[sum.operands[0]];
     const bool is_square =
         term.kind == ExprKind::Apply && term.fn == Fn::Mul && term.operands[0] == term.operands[1];
-    return sum.id == kOwnTerms && sum.fn == Fn::Add && is_float(sum.dtype) && is_square
+    return sum.flag == ExprFlag::OwnTerms && sum.fn == Fn::Add && is_float(sum.dtype) && is_square
                ? term.operands[0]
                : kNoExpr;
   }

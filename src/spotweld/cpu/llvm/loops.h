@@ -7,9 +7,7 @@
 
 namespace spotweld::cpu {
 
-/// Runs the points `begin` to `end` of the parallel axes, counted in row-major order.
-using KernelFunction = void (*)(void* const* buffers, const int64_t* parameters, std::byte* local,
-                                Failure* failures, int64_t begin, int64_t end);
+/// That of a KernelFunction.
 constexpr std::string_view kKernelSignature = "ppppii";
 
 /// Writes the body of a KernelFunction for a symbolic kernel whose functions are expanded.

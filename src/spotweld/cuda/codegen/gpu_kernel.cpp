@@ -11,6 +11,7 @@
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/rewrite.h"
 #include "spotweld/support/error.h"
+#include "spotweld/kernel/verifier.h"
 
 namespace spotweld::cuda {
 namespace {
@@ -40,12 +41,13 @@ struct GpuKernel::State {
   std::string_view schedule_name;
   CacheKey key;
   std::list<std::string> entries;
-  std::vector<Step> steps;
+  std::vector<Grid> grids;
   std::vector<Field> fields;
   int64_t scratch_bytes = 0;
 
   State(Kernel unscheduled, const Properties& device)
       : kernel(std::move(unscheduled)), schedule(schedule_kernel(kernel, device)) {
+    verify(kernel);
     schedule_name = schedule.name;
     Writer out;
     Arguments arguments;
@@ -64,21 +66,21 @@ struct GpuKernel::State {
   }
 
   void add_entry(Writer& out, std::string_view suffix, int threads,
-                 const std::function<Step()>& body) {
+                 const std::function<Grid()>& body) {
     std::string& name = entries.emplace_back(fmt::format("spotweld_{}{}", schedule_name, suffix));
     std::ranges::replace(name, ' ', '_');
     out.line("");
     out.block(
         fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(const Arguments in)",
                     threads, name),
-        [&] { steps.push_back(body()); });
-    steps.back().entry = name;
+        [&] { grids.push_back(body()); });
+    grids.back().entry = name;
   }
 
   void emit_tallied(Writer& out, Arguments& arguments) {
     const std::vector<Tally> tallies = plan_tallies(kernel);
     scratch_bytes = tallies.back().offset + tallies.back().bytes;
-    Step visit{};
+    Grid visit{};
     out.line("");
     out.block("template <Phase Now> INLINE void visit(const Arguments& in)", [&] {
       for (size_t i = 0; i < tallies.size(); ++i)
@@ -91,7 +93,7 @@ struct GpuKernel::State {
         for (const Tally& tally : tallies)
           out.line(fmt::format("{}.{}(slot);", tally.text(arguments), method));
         const int64_t slots = std::ranges::max(tallies, {}, &Tally::slots).slots;
-        return Step{{}, blocks_for(slots, kSweepThreads), kSweepThreads, 0};
+        return Grid{{}, blocks_for(slots, kSweepThreads), kSweepThreads, 0};
       });
     };
     const auto run = [&](std::string_view suffix, std::string_view phase) {
@@ -126,12 +128,12 @@ Traffic GpuKernel::traffic() const {
   Traffic traffic = traffic_of(state_->kernel, state_->schedule);
   if (!state_->schedule.has_tallies) return traffic;
   // Two steps clear and read the tallies. Each of the others sweeps the kernel, and updates them.
-  const int64_t sweeps = std::ssize(state_->steps) - 2;
+  const int64_t sweeps = std::ssize(state_->grids) - 2;
   traffic.moved = sweeps * traffic.moved + (2 + 2 * sweeps) * state_->scratch_bytes;
   return traffic;
 }
 
-std::span<const Step> GpuKernel::steps() const { return state_->steps; }
+std::span<const Grid> GpuKernel::grids() const { return state_->grids; }
 
 int64_t GpuKernel::scratch_bytes() const { return state_->scratch_bytes; }
 

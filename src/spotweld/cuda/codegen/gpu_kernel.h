@@ -16,7 +16,7 @@ namespace spotweld::cuda {
 Limits gpu_limits(const Properties& device);
 
 /// One launch. Grids and blocks have one dimension, and shared memory is dynamic.
-struct Step {
+struct Grid {
   std::string_view entry;  ///< An `extern "C" __global__` function of the source.
   int blocks;
   int threads;
@@ -48,7 +48,7 @@ class GpuKernel {
   Traffic traffic() const;
 
   /// To be launched in order, on one stream.
-  std::span<const Step> steps() const;
+  std::span<const Grid> grids() const;
   int64_t scratch_bytes() const;
   /// Sets `words` to the one argument of every step: a struct, passed by value.
   void pack(const Bindings& bindings, std::vector<uint64_t>& words) const;

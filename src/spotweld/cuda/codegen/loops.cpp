@@ -34,7 +34,7 @@ class LoopEmitter {
         out_(out),
         values_(kernel, schedule, tallies, out, arguments) {}
 
-  Step run() {
+  Grid run() {
     int64_t teams = 1;
     for (const AxisId axis : schedule_.rows) teams *= schedule_.steps(kernel_, axis);
     const int per_block = schedule_.tile ? 1 : schedule_.threads / schedule_.team.threads();
@@ -366,7 +366,7 @@ int blocks_for(int64_t count, int per_block) {
   return static_cast<int>(blocks);
 }
 
-Step emit_loops(const Kernel& kernel, const Schedule& schedule, std::span<const Tally> tallies,
+Grid emit_loops(const Kernel& kernel, const Schedule& schedule, std::span<const Tally> tallies,
                 Writer& out, Arguments& arguments) {
   return LoopEmitter(kernel, schedule, tallies, out, arguments).run();
 }

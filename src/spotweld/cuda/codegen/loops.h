@@ -9,7 +9,7 @@
 namespace spotweld::cuda {
 
 /// Writes what one thread does, and gives the shape in which to launch that.
-Step emit_loops(const Kernel& kernel, const Schedule& schedule, std::span<const Tally> tallies,
+Grid emit_loops(const Kernel& kernel, const Schedule& schedule, std::span<const Tally> tallies,
                 Writer& out, Arguments& arguments);
 
 /// Enough blocks for `count` things, or an error if no grid is so large.

@@ -19,7 +19,7 @@ void refuse_large_half_table(const OpCall& op, const Tensor& table, const Select
   if (op.graph().keeps_markers() && is_half(table.dtype()) && table.storage().is_argument() &&
       table.count() > kMostElements &&
       element_count(selection.sizes) / kReadsThatRepayIt < table.count())
-    fail(ErrorKind::Unsupported, "PyTorch needs less memory for the gradient of a 16-bit table");
+    op.decline("PyTorch needs less memory for the gradient of a 16-bit table");
 }
 
 /// `rows`, whose gradient passes through `adjust` on its way back. That is also given the indices.

@@ -168,7 +168,7 @@ class Pooling {
   /// Fusion repays a slower kernel only while the cost of a call matters more.
   void refuse_if_large(const char* reason) const {
     constexpr int64_t kMostElements = 1 << 14;
-    if (x_.count() > kMostElements) fail(ErrorKind::Unsupported, "PyTorch is faster {}", reason);
+    if (x_.count() > kMostElements) op_.decline(fmt::format("PyTorch is faster {}", reason));
   }
 
   /// For a gradient that kernels scatter an element at a time.

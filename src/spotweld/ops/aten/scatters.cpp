@@ -50,7 +50,7 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   const int64_t touched = element_count(selection.sizes);
   // Widening a tensor to add to it sweeps all of it.
   if (is_in_place(op) && dtype != x.dtype() && Storage::dwarfs(x.count(), touched))
-    fail(ErrorKind::Unsupported, "adds to a small part of a large {} tensor", name_of(x.dtype()));
+    op.decline(fmt::format("adds to a small part of a large {} tensor", name_of(x.dtype())));
 
   const auto changed = [&](const Tensor& tensor, const Selection& part) {
     return change == Change::Add ? part.add_to(tensor.value(dtype), cast(values, dtype))

@@ -209,7 +209,7 @@ Tensor as_strided(const OpCall& op) {
 Decomposition hidden_from_autograd(Decomposition decompose) {
   return [decompose = std::move(decompose)](const OpCall& op) {
     if (op.graph().keeps_markers() && is_float(op.tensor(0).dtype()))
-      fail(ErrorKind::Unsupported, "autograd must not know that its results are views");
+      op.decline("autograd must not know that its results are views");
     return decompose(op);
   };
 }

@@ -1,0 +1,60 @@
+"""Joins nodes into one callable, which runs kernels or else the nodes themselves."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from spotweld import _core
+from spotweld._dynamo.host_graph import HostGraph
+from spotweld._options import Options
+from spotweld._torch.connection import HOST
+from spotweld._torch.examples import CORE_DTYPES, example_of, hint_of, sizes_of
+
+
+class Region:
+    """Its arguments are the values of `inputs`, then `extras`. It returns those of `outputs`."""
+
+    def __init__(self, graph: HostGraph, step: _core.HostStep, options: Options) -> None:
+        arguments = [graph.values[slot] for slot in step.inputs]
+        self.nodes = [graph.nodes[number] for number in step.nodes]
+        self.inputs = [x for x in arguments if isinstance(x, fx.Node)]
+        self.extras = arguments[len(self.inputs) :]
+        self.outputs: list[Any] = [graph.values[slot] for slot in step.outputs]
+        self.program = step.program
+        assert self.program is not None
+        fallback = _Fallback(self.nodes, self.inputs, self.outputs)
+        self.core = _core.Region(HOST, self.program, options.for_core(), step.donated, fallback)
+
+    def anticipate(self, records: bool) -> None:
+        """Has the first call's kernels compiled while Dynamo is still making its guards."""
+
+        def described(example: object) -> object:
+            if not isinstance(example, torch.Tensor):
+                return hint_of(example)
+            layout = sizes_of(example), [hint_of(stride) for stride in example.stride()]
+            return CORE_DTYPES[example.dtype], *layout, records and example.requires_grad
+
+        self.core.anticipate([*map(described, [*map(example_of, self.inputs), *self.extras])])
+
+
+class _Fallback:
+    """Runs a region's own nodes in PyTorch, for a call that kernels cannot take."""
+
+    def __init__(self, nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]) -> None:
+        self._nodes, self._inputs, self._outputs = nodes, inputs, outputs
+
+    def __call__(self, reason: str, *arguments: object) -> Any:
+        return self._function(*arguments[: len(self._inputs)])
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        graph = fx.Graph()
+        copies = {input: graph.placeholder(input.name) for input in self._inputs}
+        for node in self._nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        results = tuple(copies[node] for node in self._outputs)
+        graph.output(results[0] if len(results) == 1 else results)
+        return fx.GraphModule({}, graph).forward

@@ -1,0 +1,74 @@
+"""Reads the fake values that Dynamo leaves on its nodes, without adding a guard."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+
+from spotweld import _core
+from spotweld._torch import devices
+from spotweld._torch import host
+
+CORE_DTYPES = dict(zip(host.DTYPES, _core.DType, strict=True))
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+NUMBER = (*SYMBOLIC, int, float)
+Expr = Any  # SymPy has no type annotations.
+
+
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def hint_of(number: Any) -> Any:
+    """The number's value on the example inputs, or None if it depends on a tensor's data."""
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
+
+
+def sizes_of(tensor: torch.Tensor) -> list[Any]:
+    return [hint_of(size) for size in tensor.shape]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether an example stands for an ordinary strided tensor, on any device."""
+    return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """Equal for dense examples that share memory."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def bytes_of(tensor: torch.Tensor) -> int:
+    count = hint_of(tensor.numel()) if is_dense(tensor) else None
+    return (1 if count is None else int(count)) * tensor.element_size()
+
+
+def objection_to(
+    tensor: torch.Tensor, fuses_gpus: bool = False, beside: Sequence[torch.Tensor] = ()
+) -> str | None:
+    """Why no kernel can read or write such a tensor, if none can. `beside` are its op's others."""
+    if not is_dense(tensor):
+        kind = type(tensor).__name__ if tensor.layout == torch.strided else tensor.layout
+        return f"a tensor is not plain and dense ({kind})"
+    device = tensor.device
+    if tensor.is_cpu and tensor.dim() == 0:  # A GPU's kernel takes it as a number.
+        device = next((x.device for x in beside if not x.is_cpu), device)
+    if objection := devices.objection_to(device, fuses_gpus):
+        return objection
+    if tensor.dtype not in CORE_DTYPES:
+        return f"kernels have no {tensor.dtype}"
+    if tensor.is_neg():
+        return "a tensor is a negated view"
+    if None in sizes_of(tensor) or None in map(hint_of, tensor.stride()):
+        return "a size depends on data"
+    return None

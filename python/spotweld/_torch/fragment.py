@@ -1,0 +1,129 @@
+"""Turns the ATen calls of one node into a piece of a program, and tries it on the example sizes."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from spotweld import _core
+from spotweld._torch import devices
+from spotweld._torch.aten import MEMORY_FORMATS
+from spotweld._torch.examples import CORE_DTYPES, SYMBOLIC, Expr, hint_of, sizes_of, tensors_in
+
+# Where an argument comes from: the node's input at a position, a constant, or a symbolic number.
+Source = int | torch.Tensor | Expr
+
+
+class Fragment(NamedTuple):
+    program: _core.Program
+    sources: list[Source]  # One for each argument.
+    facts: _core.OpFacts  # It has a refusal only if PyTorch's library runs the op.
+
+
+class Refusal(NamedTuple):
+    """Why a node stays in PyTorch."""
+
+    op: str | None  # None: the node's own name will do.
+    reason: str
+    supported: bool = False  # The op is in the table, so `strict` objects.
+
+
+_MIXED = Refusal(None, "its tensors are on several devices")
+
+
+class FragmentBuilder:
+    def __init__(self, inputs: list[Any], options: _core.Options | None = None) -> None:
+        self._options = options or _core.Options()
+        self._builder = _core.ProgramBuilder()
+        self._sources: list[Source] = []
+        self._examples: list[object] = []
+        self._numbers: dict[Expr, _core.Ref] = {}
+        # Keyed by identity, so the tensors are kept alive too.
+        self._tensors: dict[int, tuple[torch.Tensor, _core.Ref]] = {}
+        self._names_current_device = False
+        for position, value in enumerate(inputs):
+            if isinstance(value, torch.Tensor) and value.dtype in CORE_DTYPES:
+                self._add_tensor(value, position)
+
+    def constant(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Makes a literal such as torch.tensor([1, 2]) an argument."""
+        if not isinstance(tensor, FakeTensor) and tensor.is_cpu and tensor.dtype in CORE_DTYPES:
+            self._add_tensor(tensor, tensor)
+        return tensor
+
+    def add_call(self, op: str, operands: list[Any], result: object) -> Refusal | None:
+        results = list(tensors_in(result))
+        try:
+            refs = self._builder.add_call(op, self._operand(operands), len(results))
+        except _core.UnsupportedError as error:
+            return Refusal(None, str(error))
+        self._tensors.update({id(x): (x, ref) for x, ref in zip(results, refs, strict=True)})
+        return None
+
+    def finish(
+        self, results: list[torch.Tensor], expected: list[torch.Tensor]
+    ) -> Fragment | Refusal:
+        tensors = [x for x, _ in self._tensors.values()]
+        # As in eager, a GPU's op may read one number from a tensor on the CPU.
+        places = {x.device for x in tensors if x.dim() or not x.is_cpu}
+        places.update(x.device for x in expected)
+        if len(places) > 1:
+            return _MIXED
+        device = places.pop() if places else torch.device("cpu")
+        try:
+            refs = self._operand(results)
+            program = self._builder.finish(refs, CORE_DTYPES[torch.get_default_dtype()])
+            program.residence = devices.residence_on(device, self._names_current_device)
+            facts = program.classify(self._examples, self._options)
+        except _core.UnsupportedError as error:
+            return Refusal(None, str(error), supported=True)
+        if facts.refusal and not facts.is_library:
+            return Refusal(None, facts.refusal, facts.is_supported)
+        wanted = [(CORE_DTYPES.get(x.dtype), sizes_of(x)) for x in expected]
+        # A fake op gives an empty tensor where the real one gives None.
+        given = [x[:2] if x else like for x, like in zip(facts.results, wanted, strict=False)]
+        if given != wanted or len(facts.results) != len(wanted):
+            reason = f"its decomposition gives {given}, and PyTorch {wanted}"
+            return Refusal(None, facts.refusal or reason, supported=not facts.refusal)
+        return Fragment(program, self._sources, facts)
+
+    def _add_argument(self, source: Source, example: object) -> _core.Ref:
+        self._sources.append(source)
+        self._examples.append(example)
+        return self._builder.add_argument()
+
+    def _add_tensor(self, tensor: torch.Tensor, source: Source) -> None:
+        strides = [hint_of(stride) for stride in tensor.stride()]
+        device = devices.number_of(tensor.device)
+        place = devices.CPU if device is None else device
+        example = (CORE_DTYPES[tensor.dtype], sizes_of(tensor), strides, place)
+        self._tensors[id(tensor)] = tensor, self._add_argument(source, example)
+
+    def _number(self, number: Any) -> object:
+        expr, hint = number.node.expr, hint_of(number)
+        if hint is None:
+            raise _core.UnsupportedError("a number depends on data")
+        if not expr.free_symbols:
+            return hint
+        if expr not in self._numbers:
+            self._numbers[expr] = self._add_argument(expr, hint)
+        return self._numbers[expr]
+
+    def _operand(self, value: Any) -> Any:
+        """The core refuses what passes through here unchanged and is no number or string."""
+        if isinstance(value, torch.Tensor):
+            if id(value) not in self._tensors:
+                raise _core.UnsupportedError("it reads a tensor that is not in the graph")
+            return self._tensors[id(value)][1]
+        if isinstance(value, list | tuple):
+            return [self._operand(item) for item in value]
+        if isinstance(value, SYMBOLIC):
+            return self._number(value)
+        if isinstance(value, torch.dtype):
+            return CORE_DTYPES.get(value, value)
+        if isinstance(value, torch.memory_format):
+            return MEMORY_FORMATS[value]
+        if isinstance(value, torch.device):  # `finish` sees where the results are.
+            self._names_current_device |= value.type != "cpu" and value.index is None
+            return None
+        return None if value is torch.strided else value

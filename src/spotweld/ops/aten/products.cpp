@@ -1,0 +1,88 @@
+// Matrix products. A 16-bit one is added up in float32, and rounded once, after its bias.
+#include "spotweld/ops/products.h"
+
+#include "spotweld/ir/builder.h"
+#include "spotweld/ops/dependence.h"
+#include "spotweld/ops/promotion.h"
+#include "spotweld/ops/table.h"
+
+namespace spotweld::ops {
+namespace {
+
+constexpr Library kLibrary{"matrix products"};
+
+/// The ranks that an op takes. 0 stands for any.
+struct Ranks {
+  size_t left = 0;
+  size_t right = 0;
+};
+
+Value product_of(const Tensor& a, const Tensor& b, Ranks ranks) {
+  require_same_dtype(a, b);
+  require_dtype(a.dtype(), Takes::Numbers);
+  const auto refuse = [&](const std::string& fault) {
+    reject("cannot multiply {} by {}: {}", to_string(a), to_string(b), fault);
+  };
+  if (a.rank() == 0 || b.rank() == 0) refuse("each needs a dimension");
+  if (ranks.left != 0 && (a.rank() != ranks.left || b.rank() != ranks.right))
+    refuse(fmt::format("they need {} and {} dimensions", ranks.left, ranks.right));
+  if (ranks.left == 3 && a.size(0) != b.size(0)) refuse("their batch sizes differ");
+  const int64_t rows = b.size(b.rank() == 1 ? 0 : b.rank() - 2);
+  if (a.sizes().back() != rows)
+    refuse(fmt::format("the left has {} columns and the right has {} rows", a.sizes().back(), rows));
+  const Value left = a.operand();
+  return matmul(left, b.operand());
+}
+
+Decomposition product(Ranks ranks) {
+  return [ranks](const OpCall& op) {
+    return op.result(product_of(op.tensor(0), op.tensor(1), ranks), op.tensor(0).dtype());
+  };
+}
+
+/// (self, a, b, beta, alpha). With a beta of 0, `self` is not read, so its NaNs are not passed on.
+Value scaled_sum(const OpCall& op, Ranks ranks) {
+  const Tensor self = op.tensor(0);
+  Value y = product_of(op.tensor(1), op.tensor(2), ranks);
+  require_same_dtype(self, op.tensor(1));
+  if (broadcast_sizes(y.sizes(), self.sizes()) != y.sizes())
+    reject("cannot add {} to a product of sizes {}", to_string(self), to_string(y.sizes()));
+  const DType dtype = y.dtype();
+  if (!is_float(dtype) && (is_float(op.dtype_of_number(3)) || is_float(op.dtype_of_number(4))))
+    fail(ErrorKind::Unsupported, "scales integers by a float");
+  if (op.real(4) == 0) fail(ErrorKind::Unsupported, "eager's kernels differ on an alpha of 0");
+  if (op.real(4) != 1) y = y * op.parameter(4, dtype);
+  if (op.real(3) == 0) return depending_on(y, {self.operand()});
+  return y + (op.real(3) == 1 ? self.operand() : self.operand() * op.parameter(3, dtype));
+}
+
+void add_scaled_sum(Table& table, std::string_view name, Ranks ranks) {
+  table.add(
+      {name}, [ranks](const OpCall& op) { return op.result(scaled_sum(op, ranks), op.tensor(0).dtype()); },
+      kLibrary);
+}
+
+Tensor linear_op(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  require_same_dtype(x, op.tensor(1));
+  require_dtype(x.dtype(), Takes::Numbers);
+  if (op.has(2) && (op.tensor(2).rank() != 1 || op.tensor(1).rank() != 2))
+    op.decline("eager's result depends on its route, for such a bias");
+  return op.result(linear(x.operand(), op.tensor(1), op.optional_tensor(2)), x.dtype());
+}
+
+}  // namespace
+
+void add_products(Table& table) {
+  table.add({"matmul"}, product({}), kLibrary);
+  table.add({"dot"}, product({1, 1}), kLibrary);
+  table.add({"mv"}, product({2, 1}), kLibrary);
+  table.add({"mm"}, product({2, 2}), kLibrary);
+  table.add({"bmm"}, product({3, 3}), kLibrary);
+  add_scaled_sum(table, "addmv", {2, 1});
+  add_scaled_sum(table, "addmm", {2, 2});
+  add_scaled_sum(table, "baddbmm", {3, 3});
+  table.add({"linear"}, linear_op, kLibrary);
+}
+
+}  // namespace spotweld::ops

@@ -1,0 +1,17 @@
+#pragma once
+#include "spotweld/ir/graph.h"
+
+namespace spotweld {
+
+/// Gives the Attention that a simplified Contract is, if it weights values by a softmax of scores
+/// which come from another contraction.
+///
+///   contract(softmax(f(contract(q, k))), v)  ->  attention(f(contract(q, k)), v)
+///
+/// `f` is any elementwise work: a scale, a mask, a bias. A causal mask becomes a field of the node.
+std::optional<Value> as_attention(Graph& graph, const Node& contraction);
+
+/// The dimension of an Attention along which only its values move.
+size_t value_dim(const Node& attention);
+
+}  // namespace spotweld
