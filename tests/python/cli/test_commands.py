@@ -1,11 +1,14 @@
 """The four commands, their inputs, and how the process ends."""
 
+import contextlib
+import io
 import os
 import pathlib
+import re
 import shlex
 import subprocess
 import sys
-import threading
+import time
 
 import numpy as np
 import pytest
@@ -257,28 +260,28 @@ def test_a_graphs_strided_unused_and_written_arguments(spotweld_command):
     assert ">a\ufffd&lt;<" in pathlib.Path("a.svg").read_text("utf-8")
 
 
-@pytest.mark.parametrize("is_terminal", [False, True])
-def test_long_work_shows_progress(monkeypatch, is_terminal):
-    written, shown = [], threading.Event()
+def two_steps(monkeypatch, *, quiet=False, delay=0.01, seconds=60):
+    """What stderr gets. Each step lasts until it is shown, or for that many seconds."""
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", delay)
+    monkeypatch.setattr(progress, "_TICK_SECONDS", 0.15)
+    with contextlib.redirect_stderr(io.StringIO()) as stderr, progress.Progress(quiet) as watched:
+        for step in "compiling", "timing":
+            watched.begin(step)
+            deadline = time.monotonic() + seconds
+            while step not in stderr.getvalue() and time.monotonic() < deadline:
+                time.sleep(0.01)
+    return stderr.getvalue()
 
-    class Stream:
-        def isatty(self):
-            return is_terminal
 
-        def flush(self):
-            shown.set()
+def test_long_steps_are_shown_while_they_run_and_then_erased(monkeypatch):
+    shown = r"(\rspotweld: {}, \d+ s)+\r +\r"
+    text = two_steps(monkeypatch)
+    assert re.fullmatch(shown.format("compiling") + shown.format("timing"), text)
 
-        write = written.append
 
-    monkeypatch.setattr(sys, "stderr", Stream())
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    watched = progress.Progress(quiet=False)
-    watched.begin("compiling")
-    with watched:
-        assert shown.wait(60)
-    text = "".join(written)
-    assert "spotweld: compiling, " in text
-    assert text.endswith(" \r" if is_terminal else " s\n")
+@pytest.mark.parametrize("reason", [{"quiet": True}, {"delay": 60}], ids=["quiet", "brief"])
+def test_quiet_or_brief_steps_are_not_shown(monkeypatch, reason):
+    assert two_steps(monkeypatch, seconds=0.4, **reason) == ""
 
 
 def in_a_process(line, **options):
@@ -297,7 +300,24 @@ def in_a_process(line, **options):
 def test_help_does_not_wait_for_pytorch(line, wanted):
     done = in_a_process(f"-X importtime -m spotweld {line}")
     assert done.returncode == 0 and wanted in done.stdout
-    assert "argparse" in done.stderr and "torch" not in done.stderr
+    assert "argparse" in done.stderr and "torch" not in done.stderr and "tqdm" not in done.stderr
+
+
+def test_a_closed_stderr_does_not_stop_the_work():
+    script = """
+import os, time
+from spotweld._cli import progress
+reader, writer = os.pipe()
+os.close(reader)
+os.dup2(writer, 2)
+progress._QUIET_SECONDS, progress._TICK_SECONDS = 0.01, 0.15
+with progress.Progress(quiet=False) as watched:
+    for step in "compiling", "timing":
+        watched.begin(step)
+        time.sleep(0.4)
+print("done")
+"""
+    assert in_a_process(shlex.join(["-c", script]), timeout=60).stdout == "done\n"
 
 
 def test_a_closed_pipe_ends_the_process_in_silence():
