@@ -5,7 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import randn, tensor
 
+import spotweld
 from harness.agreement import assert_same_call, counting
+from harness.scripting import script
 
 
 @pytest.mark.parametrize(
@@ -29,15 +31,42 @@ def test_bad_values(function, bad, message):
     assert grown["launched"] > 0
 
 
-def test_shapes_that_do_not_broadcast():
-    def f(a, b):
-        return (a + b).relu()
+def add_relu(a, b):
+    return (a + b).relu()
 
-    compiled = torch.compile(f, backend="spotweld", dynamic=True)
-    compiled(randn(8, 128), randn(8, 128))
-    with pytest.raises(RuntimeError, match=r"(?s)add.*128.*64"):
+
+def without_dynamos_guards(function):
+    """What the backend gives Dynamo. Dynamo itself would refuse bad shapes before Spotweld ran."""
+    compiled = []
+
+    def backend(graph, inputs):
+        compiled.append(spotweld.backend(graph, inputs))
+        return compiled[0]
+
+    torch.compile(function, backend=backend, dynamic=False)(randn(8, 128), randn(8, 128))
+    return lambda *args: compiled[0](*args)[0]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "message"),
+    [
+        (without_dynamos_guards, r"add: cannot broadcast \[8, 128\] with \[8, 64\]"),
+        (lambda function: spotweld.jit(script(function)), "128.*64"),
+    ],
+    ids=["backend", "jit"],
+)
+def test_shapes_that_do_not_broadcast(wrap, message):
+    def assert_runs_in_a_kernel(width):
+        with counting() as grown:
+            assert_same_call(compiled, add_relu, randn(8, width), randn(8, width))
+        assert (grown["launched"], grown["fallbacks"]) == (1, 0)
+
+    compiled = wrap(add_relu)
+    assert_runs_in_a_kernel(128)
+    with counting() as grown, pytest.raises(RuntimeError, match=message):
         compiled(randn(8, 128), randn(8, 64))
-    assert_same_call(compiled, f, randn(8, 64), randn(8, 64))
+    assert grown["launched"] == 0  # The first call's kernel would read past the end of b.
+    assert_runs_in_a_kernel(64)
 
 
 def test_a_failed_call_writes_nothing():

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 import spotweld
-from harness.agreement import assert_same_values
+from harness.agreement import assert_same_values, counting
 from harness.pitfalls import CASES
+from spotweld import sparse
 from spotweld._explain import Explainer
 
 
@@ -21,6 +22,16 @@ def test_dense_case_agrees_with_eager_and_runs_in_kernels(name):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("sparse_")])
-def test_sparse_case_agrees_with_eager(name):
+def test_sparse_case_agrees_with_eager_and_runs_in_kernels(name):
+    """Dynamo makes no graph of sparse tensors, so only `install` brings them to Spotweld."""
     function, args = CASES[name]()
-    assert_same_values(torch.compile(function, backend="spotweld")(*args), function(*args))
+    want = function(*args)
+    sparse.install()
+    try:
+        with counting() as grown:
+            got = torch.compile(function, backend="spotweld")(*args)
+    finally:
+        sparse.uninstall()
+
+    assert_same_values(got, want)
+    assert grown["launched"] > 0
