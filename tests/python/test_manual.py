@@ -1,4 +1,4 @@
-"""The code of README.md and docs/ works, and their links lead somewhere."""
+"""The code in the manual works, and its links lead somewhere."""
 
 import contextlib
 import re

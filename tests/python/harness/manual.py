@@ -31,7 +31,10 @@ from markdown_it import MarkdownIt
 from spotweld import _core
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
 FOLDERS = "bench/", "docs/", "examples/", "scripts/", "src/", "tests/", "tools/", ".ci/"
 
 
