@@ -132,6 +132,10 @@ class KernelReport:
     schedule: str
     ir: str
     source: str
+    location: str
+    flops: float
+    bytes: int
+    tasks: int
     grids: list[GridReport]
     saved_bytes: int
     moved_bytes: int
@@ -245,6 +249,7 @@ class Sparse:
 MAX_TEXT_BYTES: int
 
 def observe(observer: object, function: Callable[[], object], /) -> None: ...
+def measure_peak_flops(host: Host, /) -> float: ...
 def finish_compiling() -> None: ...
 def counters() -> dict[str, int]: ...
 def record_forward(context: object, node: tuple[object, ...], /, *inputs: object) -> object: ...

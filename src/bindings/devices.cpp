@@ -10,6 +10,7 @@
 #include <vector>
 
 #if SPOTWELD_CPU
+#include "spotweld/cpu/peak.h"
 #include "spotweld/cpu/suitability.h"
 #include "spotweld/cpu/target.h"
 #endif
@@ -140,6 +141,9 @@ void bind_devices(nb::module_& module) {
   module.def("require_target", [](DeviceId device) { target_for(device); });
   module.attr("HAS_CPU_TARGET") = SPOTWELD_CPU != 0;
   module.def("objection_to_cpu", &objection_to_cpu);
+#if SPOTWELD_CPU
+  module.def("measure_peak_flops", [](TorchHost& host) { return cpu::measure_peak_flops(host.threads()); });
+#endif
   bind_cuda(module);
 }
 

@@ -40,6 +40,7 @@ class GraphReader {
       text::Lexer lexer(type);
       auto& added = source.signature.parameters.emplace_back(
           nb::cast<std::string>(parameter.attr("name")), torchscript::read_type(lexer));
+      added.is_weight = nb::cast<bool>(parameter.attr("is_weight"));
       for (const nb::handle value : parameter.attr("default")) {
         added.fallback = converter_.to_value(value);
       }
@@ -86,7 +87,7 @@ Source parse_source(const nb::bytes& text) {
 /// For each that the user passes: its name, its type, and whether it has a default.
 nb::list parameters_of(const Source& source) {
   nb::list parameters;
-  for (const auto& [name, type, fallback] :
+  for (const auto& [name, type, fallback, is_weight] :
        std::span(source.signature.parameters).subspan(source.signature.bound))
     parameters.append(nb::make_tuple(name, to_string(type), fallback.has_value()));
   return parameters;
@@ -126,6 +127,9 @@ class Script {
     std::vector<torchscript::Loan> loans;
     std::vector<Value> arguments =
         signature_.bind(converter.to_values(positional), std::move(keywords), host_, loans);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (auto* tensor = arguments[i].tensor()) tensor->is_constant = signature_.parameters[i].is_weight;
+    }
     const std::vector<Value> results = executor_.run(std::move(arguments), current_observer, loans);
     return results.size() == 1 ? converter.to_python(results[0]) : converter.to_tuple(results);
   }

@@ -65,11 +65,11 @@ struct Launcher::Recipe {
 };
 
 std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple& arguments,
-                                          const std::vector<Argument>& borrowed) const {
+                                          const std::vector<Argument>& borrowed, const Context& context) const {
   const Specialization& plan = *recipe.plan;
   const DeviceId device = plan.executable.device();
   const std::unique_ptr<Queue> queue = device == kCpu ? nullptr : current_queue(host_, device);
-  const size_t count = borrowed.size() + (plan.seed_count > 0 ? 1 : 0);
+  const size_t count = borrowed.size() + (plan.seed_count > 0 ? 1 : 0) + plan.frozen.graphs.size();
   SmallVector<void*, 16> addresses(count + recipe.outputs.size());
   for (size_t i = 0; i < borrowed.size(); ++i) addresses[i] = borrowed[i].data;
   SmallVector<int64_t, 4> numbers(plan.numbers.size());
@@ -80,7 +80,13 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   nb::object seeds;
   if (plan.seed_count > 0) {
     if (queue) raise_earlier_failures(*queue);
-    seeds = host_.draw_seeds(plan.seed_count, addresses[count - 1], device);
+    seeds = host_.draw_seeds(plan.seed_count, addresses[borrowed.size()], device);
+  }
+  std::shared_ptr<const ConstantStore::Values> constants;
+  if (!plan.frozen.graphs.empty()) {
+    constants = context.constants->values_for(plan.frozen, addresses, host_.threads());
+    std::ranges::transform(*constants, addresses.begin() + (count - constants->size()),
+                           [](const auto& value) { return value.get(); });
   }
 
   std::vector<nb::object> outputs(recipe.outputs.size());
@@ -98,7 +104,7 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   const std::span all(addresses);
   const Memory memory{all.first(count), all.subspan(count)};
   TorchProfiler torch_profiler(host_);
-  Profiler* profiler = host_.is_profiling() ? &torch_profiler : nullptr;
+  Profiler* profiler = context.timer != nullptr ? context.timer : host_.is_profiling() ? &torch_profiler : nullptr;
   if (queue) {
     // A launch blocks when the stream is far behind.
     const nb::gil_scoped_release unlocked;
@@ -116,13 +122,13 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
 }
 
 nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb::tuple& arguments,
-                            const std::vector<Argument>& borrowed) {
+                            const std::vector<Argument>& borrowed, const Context& context) {
   // A copy, since another thread may replace the latest while this one runs.
   std::shared_ptr<const Recipe> recipe = latest_;
   if (!recipe || recipe->plan != plan) {
     latest_ = recipe = std::make_shared<const Recipe>(host_, plan, borrowed);
   }
-  std::vector<nb::object> outputs = compute(*recipe, arguments, borrowed);
+  std::vector<nb::object> outputs = compute(*recipe, arguments, borrowed, context);
   for (const int written : plan->written) host_.bump_version(arguments[written]);
   add_history(recipe->recorders, *plan, arguments, outputs);
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <utility>
 
@@ -14,6 +15,22 @@
 
 namespace spotweld {
 namespace {
+
+class StepTimer final : public Profiler {
+ public:
+  void begin(const std::string& /*name*/) override {
+    seconds.emplace_back();
+    start_ = std::chrono::steady_clock::now();
+  }
+  void end() noexcept override {
+    seconds.back() = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+  std::vector<double> seconds;
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+};
 
 nb::tuple values_at(const std::vector<Ref>& refs, const std::vector<nb::object>& values) {
   nb::list list;
@@ -81,9 +98,14 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
                                nb::handle explainer) {
   const Specialization* plan = std::get_if<Specialization>(decision.get());
   const Program& program = part.piece.program;
-  if (explainer) report(part, *plan, borrowed, explainer);
+  if (explainer && nb::cast<bool>(explainer.attr("wants_reports"))) report(part, *plan, borrowed, explainer);
   try {
-    nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed);
+    const std::shared_ptr<ConstantStore> constants =
+        plan->frozen.graphs.empty() ? nullptr : part.weights.store_for(program.constants, arguments, borrowed);
+    StepTimer timer;
+    nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed,
+                                              {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr});
+    if (explainer) explainer.attr("timed")(timer.seconds);
     if (explainer) explainer.attr("ran")(arguments, results);
     return results;
   } catch (const Error& error) {
@@ -100,12 +122,12 @@ void TorchRegion::report(const Part& part, const Specialization& plan, std::vect
   const Program& program = part.piece.program;
   auto* preview = nb::cast<Target*>(explainer.attr("preview"));
   if (preview == nullptr || program.residence.device != kCpu)
-    return report_launch(explainer, plan, borrowed);
+    return report_launch(explainer, program, plan, borrowed);
   for (Argument& argument : borrowed) argument.device = preview->device();
   const auto theirs = Region(program, *preview, options_, part.donated).decide(borrowed, &host_);
   if (const auto* refusal = std::get_if<Refusal>(theirs.get()))
     return report_fallback(explainer, program.calls, refusal->reason);
-  report_launch(explainer, std::get<Specialization>(*theirs), borrowed);
+  report_launch(explainer, program, std::get<Specialization>(*theirs), borrowed);
 }
 
 void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& arguments) const {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/frozen_weights.h"
 #include "bindings/launcher.h"
 #include "spotweld/compiler/region.h"
 
@@ -41,6 +42,7 @@ class TorchRegion {
     std::vector<int> donated;
     Launcher launcher;
     std::optional<Region> region = {};  // Made when it is first needed: its target may be missing.
+    FrozenWeights weights = {};
   };
 
   Region& region_of(Part& part);

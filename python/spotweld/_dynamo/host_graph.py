@@ -14,6 +14,9 @@ from spotweld._torch.examples import Expr, example_of
 from spotweld._torch.fragment import Source
 
 _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
+# Dynamo spells the path of a module as L['self']._modules['layers'][0].
+_ITEM = re.compile(r"(?:\._modules)?\['?([^]']*)'?\]")
+_ROOT = re.compile(r"^[LG]\.\w+\.?")
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
 # A node, a literal tensor, or a symbolic number that no node holds.
@@ -93,9 +96,12 @@ def _is_weight(node: fx.Node) -> bool:
 
 
 def location_of(node: fx.Node) -> str:
-    """The innermost line of the user's own, or else of one of PyTorch's layers."""
+    """The innermost line of the user's own, or else of one of PyTorch's layers, and its module."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
     own = (x for x in frames if not x[0].startswith(_PYTORCH))
     layers = (x for x in frames if x[0].startswith(_PYTORCH + "nn"))
     file, line = next(itertools.chain(own, layers, frames), (None, None))
-    return f"{os.path.basename(file)}:{line}" if file else ""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {"": ("", None)}).values()]
+    module = _ROOT.sub("", _ITEM.sub(r".\1", paths[-1]))
+    place = f"{os.path.basename(file)}:{line}" if file else ""
+    return f"{place}, in {module}" if place and module else place

@@ -16,6 +16,7 @@ from spotweld import _core
 from spotweld._torch import devices
 from spotweld._dynamo.backend import compile_graph
 from spotweld._explain.flow import FlowRecorder
+from spotweld._explain.measuring import Measurement, measure_kernels
 from spotweld._torchscript.programs import Function, as_jitted, state_of
 from spotweld._options import config, current_options
 from spotweld._dynamo.region import Region
@@ -53,6 +54,13 @@ class Kernel:
     grids: list[Grid] = dataclasses.field(default_factory=list)  # Empty on the CPU.
     # What its ops would read and write if each ran alone, beyond what it does.
     saved_bytes: int = dataclasses.field(default=0, compare=False)
+    # Where its product, or else its first op, was called: "model.py:41", "encoder.layer.0.dense".
+    location: str = dataclasses.field(default="", compare=False)
+    module: str = dataclasses.field(default="", compare=False)
+    flops: float = dataclasses.field(default=0, compare=False)  # Of its products.
+    bytes: int = dataclasses.field(default=0, compare=False)  # That it reads and writes.
+    tasks: int = dataclasses.field(default=1, compare=False)  # The threads that it can keep busy.
+    measurement: Measurement | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass
@@ -82,7 +90,18 @@ class Explanation:
         for title, rows in sections.items():
             lines.append(f"{title}: {len(rows)}")
             lines += (f"{n:5} x {row}" for row, n in collections.Counter(rows).items())
+        if any(kernel.measurement for kernel in self.kernels):
+            lines += ["Measured, slowest first:", self.table()]
         return "\n".join(lines)
+
+    def table(self) -> str:
+        """A line for each launch, with its source. If they were measured, the slowest is first."""
+        kernels = sorted(self.kernels, key=lambda x: -x.measurement.seconds if x.measurement else 0)
+        lines = (
+            (str(x.measurement or ""), f"{x.schedule}: {', '.join(x.ops)}", x.module, x.location)
+            for x in kernels
+        )
+        return "\n".join("  ".join(filter(None, line)) for line in lines)
 
 
 class Explainer:
@@ -95,6 +114,8 @@ class Explainer:
         self.reports: list[_core.KernelReport] = []  # Forward and backward, in full.
         self.flow: FlowRecorder | None = None  # Is told each step, if it is set.
         self.plans_backward = plans_backward
+        self.wants_reports = True  # Otherwise it notes only `seconds`.
+        self.seconds: list[float] = []  # Of each kernel that ran on the CPU.
         # Reported, and about to run.
         self._next_kernels: list[_core.KernelReport] | None = None
         self._next_ops: list[Fallback] = []
@@ -111,7 +132,8 @@ class Explainer:
         )
 
         def run(*arguments: object) -> Any:
-            self.explanation.fallbacks += fallbacks
+            if self.wants_reports:
+                self.explanation.fallbacks += fallbacks
             if self.flow:
                 self.flow.begin_graph()
             results = function(*arguments)
@@ -128,9 +150,13 @@ class Explainer:
         self.reports += forward + backward
         self._next_kernels = forward
 
+    def timed(self, seconds: list[float]) -> None:
+        self.seconds += seconds
+
     def fallback(self, op: str, reason: str) -> None:
-        self.explanation.fallbacks.append(Fallback(op, reason))
-        self._next_ops.append(Fallback(op, reason))
+        if self.wants_reports:
+            self.explanation.fallbacks.append(Fallback(op, reason))
+            self._next_ops.append(Fallback(op, reason))
 
     def ran(self, operands: object, results: object) -> None:
         """After the work that was last reported."""
@@ -160,18 +186,28 @@ def _kernel_of(report: _core.KernelReport) -> Kernel:
         Grid(x.blocks, x.threads, x.shared_bytes, x.registers, x.spilled_bytes)
         for x in report.grids
     ]
-    return Kernel(report.ops, report.schedule, report.ir, report.source, grids, report.saved_bytes)
+    location, _, module = report.location.partition(", in ")
+    return Kernel(
+        *(report.ops, report.schedule, report.ir, report.source, grids, report.saved_bytes),
+        *(location, module, report.flops, report.bytes, report.tasks),
+    )
 
 
-def explain(program: Any, *args: Any, target: str = "cpu", **kwargs: Any) -> Explanation:
+def explain(
+    program: Any, *args: Any, target: str = "cpu", measure: bool = False, **kwargs: Any
+) -> Explanation:
     """Runs `program` once, on copies of the arguments and under `spotweld.config`.
 
     With target="cuda", CUDA tensors are fused whatever the option `cuda` says. If there are none,
     the program runs on the CPU, and the kernels shown are those that an A100 would run.
+
+    With measure=True it then runs several more times, and each kernel on the CPU is timed.
     """
     if target not in ARCHITECTURES:
         raise ValueError(f"Spotweld has no target {target!r}. It has: cpu, cuda.")
-    return explain_for(ARCHITECTURES[target], program, args, kwargs).explanation
+    if measure and target != "cpu":
+        raise ValueError("explain can measure kernels only on the CPU.")
+    return explain_for(ARCHITECTURES[target], program, args, kwargs, measure).explanation
 
 
 def described_gpu(architecture: int | None) -> _core.Target | None:
@@ -180,7 +216,7 @@ def described_gpu(architecture: int | None) -> _core.Target | None:
     )
 
 
-def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) -> Explainer:
+def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any, measure: bool = False) -> Explainer:
     """`architecture` is as in sm_80, and None for the CPU."""
     jitted = as_jitted(program)
     held = (program if jitted is None else state_of(jitted), args, kwargs)
@@ -191,7 +227,8 @@ def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) 
     preview = described_gpu(architecture) if is_on_cpu else None
     explainer = Explainer(plans_backward=True, preview=preview)
     function = compile_apart(program, explainer) if jitted is None else jitted
-    args, kwargs = copy_tensors((args, kwargs))
+    originals = args, kwargs
+    args, kwargs = copy_tensors(originals)
     inputs = _named_inputs(program if jitted is None else jitted, args, kwargs)
     buffers = [x for module in modules for x in module.buffers()]
     flow = explainer.flow = FlowRecorder(inputs, buffers, is_python=jitted is None)
@@ -203,9 +240,27 @@ def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any) 
         _restoring_buffers(modules),
     ):
         _core.observe(explainer, lambda: results.append(function(*args, **kwargs)))
-    explainer.explanation.svg = flow.draw(results)
-    explainer.flow = None  # Dynamo's cache keeps the explainer.
+        explainer.explanation.svg = flow.draw(results)
+        explainer.flow = None  # Dynamo's cache keeps the explainer.
+        if measure:
+            _measure(explainer, function, originals)
     return explainer
+
+
+def _measure(explainer: Explainer, function: Callable[..., Any], arguments: Any) -> None:
+    def run() -> list[float]:
+        args, kwargs = copy_tensors(arguments)
+        explainer.seconds = []
+        _core.observe(explainer, lambda: function(*args, **kwargs))
+        return explainer.seconds
+
+    explainer.wants_reports = False
+    kernels = explainer.explanation.kernels
+    measurements = measure_kernels(run, [(x.flops, x.bytes) for x in kernels])
+    kernels[:] = (
+        dataclasses.replace(kernel, measurement=measurement)
+        for kernel, measurement in zip(kernels, measurements, strict=True)
+    )
 
 
 def _named_inputs(program: Any, args: Any, kwargs: Any) -> dict[str, object]:

@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 from spotweld import _core
 from spotweld._torchscript import host
 from spotweld._torchscript.graph import Block, Builder, Parameter
+from spotweld._torchscript.shortcut import add_shortcut
 from spotweld._dynamo.host_graph import location_of
 
 # Python's operators that the executor knows. It calls them itself for what it cannot do exactly.
@@ -42,7 +43,8 @@ def replace_body(
     with builder.block(len(inputs)) as body:
         reader = _Reader(builder, module, dict(zip(inputs, body.parameters, strict=True)))
         body.results = [reader.run(ops, output)]
-    run = caller(builder.finish("forward", [Parameter(node.name) for node in inputs], body))
+    parameters = [Parameter(node.name, is_weight=node.op == "get_attr") for node in inputs]
+    run = caller(builder.finish("forward", parameters, body))
 
     def spotweld_call(*arguments: object) -> Any:
         return run(*arguments)
@@ -55,6 +57,7 @@ def replace_body(
     for node in reversed(ops):
         graph.erase_node(node)
     module.recompile()
+    add_shortcut(module, inputs, run)
 
 
 class _Reader:

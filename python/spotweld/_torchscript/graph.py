@@ -14,6 +14,7 @@ class Parameter(NamedTuple):
     name: str
     type: str = "Any"
     default: tuple[object, ...] = ()  # Holds it, if there is one.
+    is_weight: bool = False
 
 
 @dataclasses.dataclass

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from spotweld._torch.examples import tensors_in
 from spotweld._explain.explainer import Explainer, compile_apart
-from spotweld._dynamo.region import location_of
+from spotweld._dynamo.host_graph import location_of
 from spotweld._dynamo.survey import name_of
 from spotweld.testing._compare import first_difference
 from spotweld.testing._copies import Copier

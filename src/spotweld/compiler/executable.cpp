@@ -25,6 +25,8 @@ static_assert(OutputSpec::kFresh == Result::kFresh);
 struct StepSource {
   std::vector<std::string> ops;
   Dataflow flow;
+  int origin;
+  double flops;
   const ProvidedCall* call = nullptr;
   std::shared_ptr<ScheduledKernel> kernel = {};  // Null for a call.
   std::shared_ptr<const Code> code = {};
@@ -95,7 +97,7 @@ struct Executable::State {
     int64_t scratch_bytes = 0;
     for (PlannedKernel& planned : sequence.kernels) {
       StepSource& source =
-          sources.emplace_back(StepSource{std::move(planned.ops), std::move(planned.flow)});
+          sources.emplace_back(StepSource{std::move(planned.ops), std::move(planned.flow), planned.origin, planned.flops});
       Step step{{}, DeviceLaunch(), settled[plan.steps.size()]};
       if (planned.call) {
         source.call = &calls[planned.call->callee];
@@ -215,7 +217,12 @@ std::vector<KernelReport> Executable::report() const {
   for (const StepSource& source : state_->sources) {
     if (const ScheduledKernel* kernel = source.kernel.get()) {
       reports.push_back({source.ops, source.schedule(), kernel->ir(), kernel->source(),
-                         kernel->grids(), kernel->traffic(), source.flow});
+                         kernel->grids(), kernel->traffic(), source.flow, source.origin, {}, source.flops});
+      for (const auto* edges : {&source.flow.reads, &source.flow.writes}) {
+        for (const Dataflow::Edge& edge : *edges) reports.back().bytes += element_count(edge.sizes) * byte_size(edge.dtype);
+      }
+      if (const auto* launch = std::get_if<Launch>(&plan().steps[reports.size() - 1].work))
+        reports.back().tasks = launch->pieces.most_tasks;
     } else {
       reports.push_back({source.ops, source.schedule(), to_string(source.call->call), ""});
     }

@@ -22,6 +22,11 @@ struct KernelReport {
   std::vector<GridReport> grids = {};  ///< Its launches, on an accelerator.
   Traffic traffic = {};                ///< Zeros unless the target counts it.
   Dataflow flow = {};
+  int origin = -1;            ///< That of its contraction, or else of its first op.
+  std::string location = {};  ///< Of that op, if the host has filled it in.
+  double flops = 0;           ///< Of its contractions.
+  int64_t bytes = 0;          ///< Of the tensors that it reads and writes.
+  int tasks = 1;              ///< How many threads it can keep busy, on the CPU.
 };
 
 /// A graph, compiled: its plan, linked to the code of each step. Any number of threads may run it

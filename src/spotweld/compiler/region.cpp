@@ -6,6 +6,7 @@
 
 #include "spotweld/ir/printer.h"
 #include "spotweld/kernel/target.h"
+#include "spotweld/passes/constants.h"
 #include "spotweld/passes/in_place.h"
 #include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/dump.h"
@@ -95,13 +96,31 @@ struct Region::State {
   bool may_write_to_overlaps;
   Signatures signatures;
   LruCache<const Decision> decisions;
+  std::vector<int> constants = {};  // In order. Empty unless they are to be frozen.
 
   /// The graph to run for one signature, and what goes with it.
   struct Forward {
     Decomposed decomposed;
     std::vector<Donation> donations;
     std::vector<PlannedRecord> records;
+    FrozenValues frozen;
   };
+
+  /// A program that records gradients or writes to a buffer is not frozen in those.
+  FrozenValues freeze(Decomposed& decomposed, std::span<const ArgumentSpec> specs) const {
+    if (constants.empty() || decomposed.graph.keeps_markers() || !decomposed.offers.empty()) return {};
+    const auto base_of = [&](int argument) { return std::get<TensorSpec>(specs[argument]).base; };
+    std::vector<int> unwritten = constants;
+    std::erase_if(unwritten, [&](int argument) {
+      return !std::holds_alternative<TensorSpec>(specs[argument]) ||
+             std::ranges::count(decomposed.written, base_of(argument), base_of) > 0;
+    });
+    static std::atomic<int64_t> count;
+    const int first = static_cast<int>(specs.size()) + (decomposed.seed_count > 0 ? 1 : 0);
+    FrozenGraph frozen = hoist_constants(decomposed.graph, unwritten, first, target.limits());
+    decomposed.graph = std::move(frozen.graph);
+    return {++count, &target, std::move(frozen.constants)};
+  }
 
   Forward forward_for(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
                       const std::vector<int>& host_scalars, Circumstances& circumstances) const {
@@ -122,14 +141,15 @@ struct Region::State {
       records = plan_backward(decomposed, std::exchange(donations, {}), target, options);
       dump.after("differentiate", [&] { return to_text(decomposed.graph); });
     }
-    return {std::move(decomposed), std::move(donations), std::move(records)};
+    FrozenValues frozen = freeze(decomposed, specs);
+    return {std::move(decomposed), std::move(donations), std::move(records), std::move(frozen)};
   }
 
   Decision decide(std::span<const Argument> arguments, const std::vector<Overlap>& overlaps,
                   Circumstances& circumstances) const {
     try {
       std::vector<int> host_scalars = host_scalars_of(arguments, target.device());
-      auto [decomposed, donations, records] =
+      auto [decomposed, donations, records, frozen] =
           forward_for(arguments, overlaps, host_scalars, circumstances);
       std::vector<int> numbers;
       for (int i = 0; i < std::ssize(circumstances.numbers); ++i) {
@@ -143,7 +163,8 @@ struct Region::State {
                   std::move(records),
                   std::move(decomposed.replays),
                   std::move(host_scalars),
-                  std::move(numbers)};
+                  std::move(numbers),
+ std::move(frozen)};
     } catch (const SplitError& error) {
       return Refusal{error.what(), error.split};
     } catch (const Error& error) {
@@ -164,6 +185,10 @@ Region::Region(Program program, Target& target, const Options& options, std::vec
                        Signatures(program.argument_count),
                        LruCache<const Decision>(plans_to_keep(program.calls.size()))}) {
   program.residence.conventions.masks_bad_indices = target.device() != kCpu;
+  if (options.freeze && !options.interpret && target.device() == kCpu) {
+    for (const Ref ref : program.constants) state_->constants.push_back(ref.id);
+    std::ranges::sort(state_->constants);
+  }
   state_->lower = [program = std::move(program), options, &target](
                       std::span<const ArgumentSpec> specs, Circumstances& circumstances) {
     return decompose(
@@ -206,7 +231,7 @@ void Region::anticipate(std::span<const Argument> arguments, const Modes* modes)
   if (target.device() != kCpu || state_->options.interpret) return;
   try {
     Circumstances circumstances = state_->signatures.begin_planning(arguments, modes);
-    const auto [decomposed, donations, records] =
+    const auto [decomposed, donations, records, frozen] =
         state_->forward_for(arguments, {}, {}, circumstances);
     if (!decomposed.offers.empty()) return;
     KernelSequence plan = plan_kernels(decomposed.graph, target.limits(), state_->options);

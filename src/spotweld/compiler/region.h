@@ -40,6 +40,13 @@ struct PlannedRecord {
   std::shared_ptr<Region> last_backward;  ///< May overwrite saved tensors that only it has.
 };
 
+/// What Options::freeze has cut out of a plan. See ConstantStore.
+struct FrozenValues {
+  int64_t id = 0;  ///< No other plan has it.
+  Target* target = nullptr;
+  std::vector<Graph> graphs = {};  ///< Their outputs are the plan's last arguments, after any seeds.
+};
+
 /// How to run a region on one signature. The host allocates `executable.outputs()`, runs it on the
 /// arguments' `data`, adds `records` to its autograd graph, makes the `replays`, and builds its
 /// results as `returned` says.
@@ -53,6 +60,7 @@ struct Specialization {
   std::vector<int> host_scalars = {};  ///< For `Executable::enqueue`.
   /// The numbers that kernels read as they would a tensor with no dimensions, on the CPU.
   std::vector<int> numbers = {};
+  FrozenValues frozen = {};
 };
 
 /// Why a signature has no plan. Without a split, the host runs the whole program.

@@ -19,6 +19,7 @@ class CpuTarget final : public Target {
             .chunk_elements = 32768,
             .table_elements = 16384,
             .tile_vector_bytes = machine_.vector_bytes,
+            .tile_vectors = machine_.vector_registers / 8,
             .pairs_bfloats = machine_.pairs_bfloats};
   }
 

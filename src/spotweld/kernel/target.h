@@ -35,6 +35,7 @@ struct Limits {
   int64_t most_chunks = 64;
   /// Of the vectors in which contractions are tiled. 0 if they become plain reductions.
   int tile_vector_bytes = 0;
+  int tile_vectors = 0;  ///< In a row of the best tile.
   /// Whether tiles can multiply bfloats in pairs, without widening them first.
   bool pairs_bfloats = false;
 };

@@ -46,6 +46,7 @@ class OpCall {
 
   Graph& graph() const { return frame_.graph; }
   DType default_dtype() const { return frame_.default_dtype; }
+  const Options& options() const { return frame_.options; }
   const Conventions& conventions() const { return frame_.conventions; }
   bool is_on(Mode mode) const;
   bool is_on_cpu(int argument) const { return frame_.on_cpu.contains(argument); }

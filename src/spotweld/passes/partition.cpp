@@ -167,10 +167,13 @@ bool Partitioner::has_level_for(NodeId id, const Group& group, AxisSet axes) con
   return group.is_domain(axes) && group.can_have_rows(axes) && !is_read_in_a_pass(id, group);
 }
 
-/// Whether a value reaches a use in this group through a broadcast.
+/// Whether a value reaches a use in this group through a broadcast, or through another reduction.
 bool Partitioner::is_read_in_a_pass(NodeId id, const Group& group) const {
+  AxisSet reduced = 0;
+  for (const Use& use : group.uses) reduced |= use.reduced_over;
   return std::ranges::any_of(demands_[id].uses, [&](UseRef use) {
-    return &groups_[use.group] == &group && group.uses[use.use].is_broadcast;
+    return &groups_[use.group] == &group &&
+           (group.uses[use.use].is_broadcast || (group.space.normalize(reduced) & axes_of(use)) != 0);
   });
 }
 

@@ -24,7 +24,7 @@ std::vector<std::string> names_of(const Graph& graph, const std::set<int>& origi
   return names;
 }
 
-std::vector<std::string> ops_of(const Graph& graph, const Group& group) {
+std::set<int> origins_of(const Graph& graph, const Group& group) {
   std::set<int> origins;
   for (const Use& use : group.uses) {
     // Leaves are shared between ops, and belong to whichever came first.
@@ -32,7 +32,19 @@ std::vector<std::string> ops_of(const Graph& graph, const Group& group) {
     if (!use.loaded_from && !node.operands.empty()) origins.insert(node.origin);
   }
   for (const Sink& sink : group.sinks) origins.insert(graph[group.uses[sink.use].node].origin);
-  return names_of(graph, origins);
+  origins.erase(-1);
+  return origins;
+}
+
+PlannedKernel plan_tiles(const Graph& graph, const Group& group, Kernel kernel, const Table<Buffer>& buffers) {
+  Dataflow flow = dataflow_of(graph, group, kernel, buffers, true);
+  PlannedKernel planned{std::move(kernel), names_of(graph, origins_of(graph, group)), std::move(flow)};
+  for (const Use& use : group.uses) {
+    if (use.reduced_over == 0) continue;
+    planned.origin = graph[use.node].origin;
+    planned.flops += 2 * group.space.volume(group.space.axes_of(use.position) | use.reduced_over);
+  }
+  return planned;
 }
 
 PlannedKernel plan_call(const Graph& graph, const PlacedCall& placed) {
@@ -114,13 +126,12 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
       plan.kernels.push_back(plan_call(graph, *group.call));
       continue;
     }
-    const std::vector<std::string> ops = ops_of(graph, group);
+    const std::set<int> origins = origins_of(graph, group);
     const size_t first = plan.kernels.size();
     Kernel whole = lower(graph, group, failure_of);
     dump.after("lower", [&] { return verify_and_describe(whole); });
     if (group.tiles) {
-      Dataflow flow = dataflow_of(graph, group, whole, plan.buffers, true);
-      plan.kernels.push_back({std::move(whole), ops, std::move(flow)});
+      plan.kernels.push_back(plan_tiles(graph, group, std::move(whole), plan.buffers));
       continue;
     }
     if (nesting != Nesting::Stored && repeats_reductions(whole)) return std::nullopt;
@@ -128,7 +139,7 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
                               ? split_running_sums(std::move(whole), plan.buffers)
                               : split_reductions(std::move(whole), plan.buffers, limits)) {
       Dataflow flow = dataflow_of(graph, group, kernel, plan.buffers, plan.kernels.size() == first);
-      plan.kernels.push_back({std::move(kernel), ops, std::move(flow)});
+      plan.kernels.push_back({std::move(kernel), names_of(graph, origins), std::move(flow), {}, origins.empty() ? -1 : *origins.begin()});
     }
     dump.after("split reductions", [&] {
       if (plan.kernels.size() == first + 1) return std::string("still one kernel\n");

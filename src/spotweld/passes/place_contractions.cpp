@@ -38,16 +38,32 @@ bool is_plain(const IndexSpace& space, const Position& position, const Dims& siz
   return true;
 }
 
-/// The axis along which a sink is contiguous, or none.
-AxisSet contiguous_axis(const Group& group, const Sink& sink) {
+Index address_of(const Group& group, const Sink& sink) {
   const Position& position = group.uses[sink.use].position;
   Index address;
   for (size_t d = 0; d < position.size(); ++d) address.add(position[d], sink.placement->strides[d]);
-  address = group.space.normalize(address);
-  for (const Index::Term& term : address.terms()) {
-    if (term.coefficient == 1) return group.space.atom(term.atom).axes;
+  return group.space.normalize(address);
+}
+
+/// The axis along which an address takes this step, or none.
+AxisSet axis_with_step(const Group& group, const Index& address, int64_t step) {
+  const auto term = std::ranges::find(address.terms(), step, &Index::Term::coefficient);
+  return term == address.terms().end() ? 0 : group.space.atom(term->atom).axes;
+}
+
+AxisSet contiguous_axis(const Group& group, const Sink& sink) {
+  return axis_with_step(group, address_of(group, sink), 1);
+}
+
+/// How many elements of a node a sink stores one after another, from its dimension `dim` outwards.
+int64_t run_of(const Group& group, const Sink& sink, const Position& position, size_t dim) {
+  const Index address = address_of(group, sink);
+  int64_t run = 1;
+  for (size_t d = dim + 1; d-- > 0;) {
+    const AxisSet axis = axis_with_step(group, address, run);
+    if (is_subset(axis, group.space.axes_of({position[d]}))) run *= static_cast<int64_t>(group.space.volume(axis));
   }
-  return 0;
+  return run;
 }
 
 /// The operand's dimension that takes one step with each of a loop's.
@@ -73,6 +89,16 @@ std::optional<size_t> channel_dim(const Node& node, const prim::View& map) {
   return channels;
 }
 
+/// Whether an operand is contiguous along a summed loop, in runs that do not overlap.
+bool runs_along_terms(const Node& node, const prim::View& map, const Dims& strides) {
+  const Dims loops = loops_of(node);
+  const Dims seen = seen_through({{}, strides}, map, loops).strides;
+  const auto unit = std::find(seen.begin() + node.rank(), seen.end(), 1);
+  if (unit == seen.end()) return false;
+  const int64_t run = loops[unit - seen.begin()];
+  return std::ranges::count_if(seen, [&](int64_t stride) { return stride != 0 && std::abs(stride) < run; }) == 1;
+}
+
 bool widens(const Graph& graph, const Node& node, std::initializer_list<DType> from) {
   return node.primitive == Primitive(prim::Map{Fn::Cast}) && node.dtype == DType::F32 &&
          std::ranges::count(from, graph[node.operands[0]].dtype) > 0;
@@ -95,7 +121,9 @@ void Partitioner::place_contraction(NodeId id) {
   const auto tiling_for = [&](const Placement& placement) -> std::optional<Tiling> {
     for (size_t d = 0; d < node.rank(); ++d) {
       if (placement.strides[d] != 1 || node.sizes[d] == 1) continue;
-      const Tiling tiling = tiling_along(graph_, node, traits_, limits_, d, node.sizes[d]);
+      int64_t run = 1;
+      for (size_t k = d + 1; k-- > 0;) run *= placement.strides[k] == run ? node.sizes[k] : 1;
+      const Tiling tiling = tiling_along(graph_, node, traits_, limits_, d, run);
       if (is_worth_keeping(tiling, best, node)) return tiling;
     }
     return std::nullopt;
@@ -187,7 +215,7 @@ std::optional<Tiling> Partitioner::tiling_at(NodeId id, UseRef use) const {
   if (along == position.end()) return std::nullopt;
   const auto dim = static_cast<size_t>(along - position.begin());
   const Tiling tiling =
-      tiling_along(graph_, node, traits_, limits_, dim, static_cast<int64_t>(space.volume(lanes)));
+      tiling_along(graph_, node, traits_, limits_, dim, keys != 0 ? node.sizes[dim] : run_of(group, group.sinks[0], position, dim));
   const auto& maps = node.product()->maps;
   if (keys != 0) {
     const bool both_move = contains(moving_loops(maps.at(1 - tiling.packed), node.sizes), dim);
@@ -242,17 +270,20 @@ void Partitioner::tile(NodeId id, UseRef use, const Tiling& tiling) {
 
   const NodeId other = node.operands[1 - tiling.packed];
   const bool both_move = contains(moving_loops(row_map, node.sizes), tiling.dim);
-  const auto load_rows = [&](NodeId factor) {
-    return load_factor(factor, rows,
-                       both_move                   ? dim_along(row_map, tiling.dim)
-                       : product.summed.size() > 1 ? channel_dim(node, row_map)
-                                                   : std::nullopt,
-                       both_move);
-  };
-  const bool stays_narrow = widens(graph_, graph_[other], {DType::BF16}) &&
-                            updates_.must_store[other] == 0 &&
-                            (both_move || (limits_.pairs_bfloats && element_count(product.summed) % 2 == 0 &&
-                                           widens(graph_, graph_[packed], {DType::BF16})));
+  std::optional<size_t> inner = both_move                   ? dim_along(row_map, tiling.dim)
+                                : product.summed.size() > 1 ? channel_dim(node, row_map)
+                                                            : std::nullopt;
+  bool stays_narrow = widens(graph_, graph_[other], {DType::BF16}) && updates_.must_store[other] == 0;
+  bool is_required = both_move;
+  if (stays_narrow && !both_move) {
+    // The two terms of a pair must be neighbours.
+    stays_narrow = limits_.pairs_bfloats && widens(graph_, graph_[packed], {DType::BF16});
+    const bool has_neighbours = runs_along_terms(node, row_map, traits_[other].strides);
+    if (product.summed.size() == 1) inner = dim_along(row_map, node.rank());
+    is_required = stays_narrow && inner && !has_neighbours;
+    stays_narrow &= is_required || has_neighbours;
+  }
+  const auto load_rows = [&](NodeId factor) { return load_factor(factor, rows, inner, is_required); };
   UseId row_use = kNoUse;
   if (node.is<prim::Attention>()) {
     group.add_level(group.space.axes_of(rows.position));

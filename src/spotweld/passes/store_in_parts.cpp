@@ -21,7 +21,8 @@ bool Partitioner::is_stored_by_piece(NodeId id, const Placement& placement) cons
   if (concat == nullptr) return false;
   const auto dim = static_cast<size_t>(concat->dim);
   // The kernel before a convolution then writes straight into its padded input.
-  if (demands_[id].is_factor && placement.strides[dim] >= kThinPiece) return true;
+  if (demands_[id].is_factor && (placement.strides[dim] >= kThinPiece || traits_[id].follows_tiles))
+    return true;
   const auto is_constant = [&](NodeId piece) { return graph_[piece].is<prim::Constant>(); };
   const auto is_thin = [&](NodeId piece) {
     return graph_[piece].sizes[dim] * placement.strides[dim] < kThinPiece;
@@ -116,7 +117,8 @@ void Partitioner::store_scatter_sum(NodeId id) {
   if (is_packed) totals = {add_temporary(buffers_, node.dtype, node.sizes, strides_for(id))};
 
   const bool extends_base = updates_.extends_base[id] != 0;
-  std::optional<GroupId> last = extends_base ? std::nullopt : fill(sums_[id], totals);
+  std::optional<GroupId> last;
+  if (!extends_base) last = fill(sums_[id], totals);
   const GroupId first_change = groups_.count();
   for (std::vector<NodeId> rest = sums_[id].scatters; !rest.empty();) {
     const NodeId first = rest[0];

@@ -15,13 +15,13 @@ namespace {
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 
 // Moving one element, in multiply-adds.
-constexpr double kCopy = 2;
+constexpr double kCopy = 3;
 constexpr double kTranspose = 5;
 constexpr double kGather = 24;
 constexpr double kTransposingPass = 24;
 
 // Tiles whose multiply-adds each need a load of their own are this much slower.
-constexpr double kOneVector = 1.4;
+constexpr double kOneVector = 1.7;
 constexpr double kBothMove = 1.6;
 /// The next op most likely wants the result's last dimension to be contiguous.
 constexpr double kUnusualLayout = 1.3;
@@ -60,10 +60,10 @@ bool is_elementwise(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph choose_contractions(const Graph& graph, const Limits& limits) {
+Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_attention) {
   bool has_reductions = false;
   Graph simple = simplify(graph, [&](Graph& into, const Node& node) -> std::optional<Value> {
-    if (suits_tiles(node, limits)) return as_attention(into, node);
+    if (suits_tiles(node, limits)) return finds_attention ? as_attention(into, node) : std::nullopt;
     has_reductions = true;
     return as_reduction(into, node);
   });
@@ -71,7 +71,8 @@ Graph choose_contractions(const Graph& graph, const Limits& limits) {
 }
 
 Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& traits,
-                    const Limits& limits, size_t dim, int64_t extent) {
+                    const Limits& limits, size_t dim, int64_t run) {
+  int64_t extent = std::min(run, node.sizes[dim]);
   if (node.is<prim::Attention>())
     return {dim, 1, dim == value_dim(node) && extent == node.sizes[dim] ? 1 : kImpossible};
   const Dims loops = loops_of(node);
@@ -94,13 +95,19 @@ Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& t
 
   // The dimensions before it may continue it in memory, as an image's rows do its columns.
   for (size_t d = dim; extent >= loops[dim] && d-- > 0 && !both_move;) {
-    if (rows[d] == 0 && columns[d] == columns[dim] * extent) extent *= loops[d];
+    if (loops[d] > 1 && (rows[d] != 0 || columns[d] != columns[dim] * extent || extent * loops[d] > run)) break;
+    extent *= loops[d];
   }
   const int64_t lanes = limits.tile_vector_bytes / byte_size(node.dtype);
   const auto reuse = static_cast<double>(node.count()) / static_cast<double>(count(packed));
   double cost = static_cast<double>(round_up(extent, lanes)) / static_cast<double>(extent);
   cost *= both_move ? kBothMove : extent <= lanes ? kOneVector : 1;
-  cost *= 1 + (columns[dim] == 1 ? kCopy : is_deep(columns) ? kTranspose : kGather) / reuse;
+  const Layout terms{node.product()->summed, {columns.begin() + node.rank(), columns.end()}};
+  const bool is_one_run = std::ranges::min(terms.strides) > 0 && terms.span() == element_count(terms.sizes);
+  cost *= 1 + (columns[dim] == 1               ? kCopy
+               : is_one_run                    ? kTranspose
+               : std::abs(columns[dim]) <= 4 ? kGather / 2
+                                               : kGather) / reuse;
   if (both_move && rows[dim] != 1) {
     const auto& steps = node.product()->maps.at(1 - packed).steps;
     const auto moves = [&](const Dims& each) { return each[dim] != 0; };
@@ -120,7 +127,7 @@ Tiling best_tiling(const Graph& graph, const Node& node, const Table<Traits>& tr
   double margin = 1;
   for (size_t dim = node.rank(); dim-- > 0;) {
     if (node.sizes[dim] == 1) continue;
-    const Tiling next = tiling_along(graph, node, traits, limits, dim, node.sizes[dim]);
+    const Tiling next = tiling_along(graph, node, traits, limits, dim, node.count());
     if (best && next.cost * margin >= best->cost) continue;
     margin = best ? 1 : kUnusualLayout;
     best = next;

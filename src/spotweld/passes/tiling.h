@@ -10,7 +10,7 @@ namespace spotweld {
 
 /// Simplifies a graph, and decides the form of each contraction: attention, tiles, or else a plain
 /// reduction, which fuses with anything.
-Graph choose_contractions(const Graph& graph, const Limits& limits);
+Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_attention = true);
 
 /// One way to tile a contraction.
 struct Tiling {
@@ -20,10 +20,10 @@ struct Tiling {
   double cost;
 };
 
-/// `traits` must cover the node's operands. `extent` is how far the vectors can run, if a user of
-/// the node has cut the dimension up.
+/// `traits` must cover the node's operands. The result's memory is contiguous for `run` elements,
+/// which may be only a part of the dimension, or go on through those before it.
 Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& traits,
-                    const Limits& limits, size_t dim, int64_t extent);
+                    const Limits& limits, size_t dim, int64_t run);
 Tiling best_tiling(const Graph& graph, const Node& node, const Table<Traits>& traits,
                    const Limits& limits);
 

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::align_val_t kAlignment{64};
 constexpr int64_t kMostKeptBytes = int64_t{32} << 20;
+constexpr int64_t kMostLastingBytes = int64_t{1} << 30;
 
 struct Block {
   std::byte* data = nullptr;
@@ -36,6 +37,13 @@ struct KeptBlocks {
 };
 
 thread_local KeptBlocks kept;
+
+std::byte* allocate(int64_t bytes) {
+  void* data = operator new(static_cast<size_t>(bytes), kAlignment, std::nothrow);
+  if (data == nullptr) fail(ErrorKind::Runtime, "cannot allocate {} bytes of scratch memory", bytes);
+  prefer_huge_pages(data, bytes);
+  return static_cast<std::byte*>(data);
+}
 
 }  // namespace
 
@@ -59,18 +67,18 @@ void require_spare_memory(int64_t bytes, const char* purpose) {
   operator delete(probe);
 }
 
-Scratch::Scratch(int64_t bytes) {
+std::shared_ptr<std::byte> allocate_aligned(int64_t bytes) {
+  return {allocate(bytes), [](std::byte* data) { operator delete(data, kAlignment); }};
+}
+
+Scratch::Scratch(int64_t bytes, bool is_lasting) {
   if (bytes == 0) return;
   Block block =
       kept.taken < kept.blocks.size() ? std::exchange(kept.blocks.at(kept.taken), {}) : Block();
   if (block.bytes < bytes) {
     operator delete(block.data, kAlignment);
-    block = {
-        static_cast<std::byte*>(operator new(static_cast<size_t>(bytes), kAlignment, std::nothrow)),
-        bytes};
-    if (block.data == nullptr)
-      fail(ErrorKind::Runtime, "cannot allocate {} bytes of scratch memory", bytes);
-    prefer_huge_pages(block.data, bytes);
+    block = {allocate(bytes), bytes};
+    is_kept_ = bytes <= (is_lasting ? kMostLastingBytes : kMostKeptBytes);
   }
   data_ = block.data;
   bytes_ = block.bytes;
@@ -79,7 +87,7 @@ Scratch::Scratch(int64_t bytes) {
 
 Scratch::~Scratch() {
   if (data_ == nullptr) return;
-  if (--kept.taken < kept.blocks.size() && bytes_ <= kMostKeptBytes) {
+  if (--kept.taken < kept.blocks.size() && is_kept_) {
     kept.blocks[kept.taken] = {data_, bytes_};
   } else {
     operator delete(data_, kAlignment);

@@ -1,6 +1,7 @@
 #pragma once
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace spotweld {
 
@@ -11,11 +12,15 @@ void prefer_huge_pages(void* data, int64_t bytes);
 /// Throws unless so many bytes could be allocated now. `purpose` ends the message.
 void require_spare_memory(int64_t bytes, const char* purpose);
 
+/// Uninitialised memory that starts a cache line.
+std::shared_ptr<std::byte> allocate_aligned(int64_t bytes);
+
 /// Uninitialised, cache-line-aligned memory for one call. Each thread keeps what it released for
 /// its next call, up to a cap, so that a steady workload neither allocates nor faults.
 class Scratch {
  public:
-  explicit Scratch(int64_t bytes);
+  /// A whole model's arena `is_lasting`: its cap is far higher.
+  explicit Scratch(int64_t bytes, bool is_lasting = false);
   ~Scratch();
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
@@ -25,6 +30,7 @@ class Scratch {
  private:
   std::byte* data_ = nullptr;
   int64_t bytes_ = 0;
+  bool is_kept_ = true;
 };
 
 }  // namespace spotweld

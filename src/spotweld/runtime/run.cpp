@@ -10,6 +10,8 @@
 namespace spotweld {
 namespace {
 
+constexpr size_t kStepsOfAModel = 16;
+
 using Addresses = SmallVector<void*, 32>;
 
 Addresses resolve(const Plan& plan, const Memory& memory, void* workspace) {
@@ -61,7 +63,7 @@ void run_plan(const Plan& plan, std::span<const Symbol> symbols, const Memory& m
     if (plan.outputs[i].argument == OutputSpec::kFresh)
       prefer_huge_pages(memory.outputs[i], plan.outputs[i].written_bytes);
   }
-  const Scratch workspace(plan.workspace_bytes);
+  const Scratch workspace(plan.workspace_bytes, plan.steps.size() >= kStepsOfAModel);
   const Addresses addresses = resolve(plan, memory, workspace.data());
   std::vector<Failure> failures(plan.checks.size());
   int settled = 0;

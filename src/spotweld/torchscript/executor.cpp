@@ -8,6 +8,7 @@
 #include "spotweld/torchscript/attributes.h"
 #include "spotweld/torchscript/code.h"
 #include "spotweld/torchscript/cycles.h"
+#include "spotweld/torchscript/replay.h"
 
 namespace spotweld::torchscript {
 namespace {
@@ -38,6 +39,16 @@ bool holds_tensor(const Value& value) {
   return holds;
 }
 
+/// Whether it has no control flow, and touches nothing but its arguments and constants.
+bool is_straight(const Code& code) {
+  return std::ranges::all_of(code.body.instructions, [](const Instruction& instruction) {
+    const Opcode opcode = instruction.opcode;
+    if (opcode == Opcode::Call)  // No key says which arguments are one object.
+      return !instruction.changes_container && !instruction.op->name.starts_with("__is");
+    return opcode == Opcode::Load || opcode == Opcode::Construct || opcode == Opcode::Unpack;
+  });
+}
+
 /// Runs one call at a time. Between calls it holds no value, only memory and inline caches.
 class Interpreter {
  public:
@@ -50,14 +61,17 @@ class Interpreter {
 
   /// Takes no further call after one has thrown.
   std::vector<Value> call(std::vector<Value> values, Observer* observer,
-                          std::span<const Loan> loans) {
+                          std::span<const Loan> loans, std::optional<Replay>* replay) {
+    const std::vector<Value> arguments = replay != nullptr ? values : std::vector<Value>();
     observer_ = observer;
     for (const Loan& loan : loans) attributes_.borrow(loan);
     trace_.begin(observer);
     try {
       run(code_.body, values);
       while (!contexts_.empty()) leave_context();  // Only a graph from text can leave one open.
-      trace_.flush();
+      if (replay != nullptr && trace_.is_pristine()) replay->emplace(arguments, trace_.values(), values);
+      const std::shared_ptr<const CompiledTrace> last = trace_.flush();
+      if (replay != nullptr && *replay) (*replay)->trace = last;
       trace_.settle(values);
     } catch (...) {
       unwind();
@@ -327,6 +341,8 @@ struct Executor::State {
   Linker linker;
   Code code;
   Planner planner;
+  LruCache<const Replay> replays{256};
+  std::atomic<bool> may_replay = is_straight(code);  // Until a call turns out not to.
   std::mutex mutex;
   std::vector<std::unique_ptr<Interpreter>> idle;  // As many as there have been calls at once.
 
@@ -353,8 +369,18 @@ std::vector<Value> Executor::run(std::vector<Value> arguments, Observer* observe
   if (arguments.size() != wanted) {
     fail(ErrorKind::Value, "the program takes {} arguments, but got {}", wanted, arguments.size());
   }
+  CacheKey key;
+  const bool is_keyed = state_->may_replay && loans.empty() && Replay::write_key(arguments, state_->planner.host, key);
+  if (const auto known = is_keyed ? state_->replays.find(key) : nullptr) return known->run(arguments, observer);
+
   std::unique_ptr<Interpreter> interpreter = state_->take_interpreter();
-  std::vector<Value> results = interpreter->call(std::move(arguments), observer, loans);
+  std::optional<Replay> replay;
+  std::vector<Value> results = interpreter->call(std::move(arguments), observer, loans, is_keyed ? &replay : nullptr);
+  if (replay && replay->trace && replay->is_complete()) {
+    state_->replays.insert(std::move(key), std::make_shared<const Replay>(std::move(*replay)));
+  } else if (is_keyed) {
+    state_->may_replay = false;
+  }
   const std::scoped_lock lock(state_->mutex);
   state_->idle.push_back(std::move(interpreter));
   return results;

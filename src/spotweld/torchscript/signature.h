@@ -16,6 +16,7 @@ struct Signature {
     std::string name;
     Type type;
     std::optional<Value> fallback = {};  ///< The default.
+    bool is_weight = false;  ///< A parameter or a buffer of a module, which an export passes in.
   };
 
   std::string name;

@@ -180,6 +180,7 @@ Value Trace::result_of(const Operator& op, const Classification& classification)
 }
 
 void Trace::settle(std::span<const Value> values) {
+  is_pristine_ = false;
   bool must_flush = false;
   for_each_leaf(values, [&](const Value& leaf) {
     LazyTensor* tensor = leaf.tensor();
@@ -219,8 +220,9 @@ Recording Trace::recording() const {
   return recording;
 }
 
-void Trace::flush() {
-  if (entries_.empty()) return;
+std::shared_ptr<const CompiledTrace> Trace::flush() {
+  is_pristine_ = false;
+  if (entries_.empty()) return nullptr;
   // Whatever happens, these ops are not tried again.
   struct Reset {
     Trace& trace;
@@ -266,6 +268,7 @@ void Trace::flush() {
   compiled->run(values_, observer_);
   for (int64_t i = 0; i < std::ssize(wanted); ++i)
     wanted[i]->handle = values_[static_cast<int>(key_[first_wanted + i])].tensor()->handle;
+  return compiled;
 }
 
 }  // namespace spotweld::torchscript

@@ -37,14 +37,21 @@ class Trace {
   void begin(Observer* observer) {
     observer_ = observer;
     begin_epoch();
+    is_pristine_ = true;
   }
 
   /// Gives the op's result, whose tensors may not exist yet, or nothing if the host must run it
   /// now. `reason` then says why.
   std::optional<Value> record(const CallSite& site, const Place& place, std::string& reason);
 
-  /// Computes every tensor that the program can still reach, and makes every write.
-  void flush();
+  /// Computes every tensor that the program can still reach, and makes every write. Gives what it
+  /// ran, if anything.
+  std::shared_ptr<const CompiledTrace> flush();
+
+  /// By slot: the inputs, and the results that do not exist yet.
+  std::span<const Value> values() const { return values_; }
+  /// Whether since `begin` nothing has run or been read, and no library op waits.
+  bool is_pristine() const { return is_pristine_ && !has_library_ops_; }
 
   /// Gives the tensors among `values` their memory and their latest contents.
   void settle(std::span<const Value> values);
@@ -96,6 +103,7 @@ class Trace {
   Table<Slot> slots_;
   std::vector<TensorRef> spare_;  // Results that never came to exist, for reuse.
   CacheKey key_;
+  bool is_pristine_ = false;
   bool writes_ = false;
   bool has_library_ops_ = false;
   // Of the op being recorded.

@@ -137,10 +137,10 @@ Reg Builder::store(Reg value, Reg address) {
   return instruction;
 }
 
-void Builder::prefetch(Reg address) {
+void Builder::prefetch(Reg address, bool is_near) {
   const auto i32 = [&](uint64_t value) { return LLVMConstInt(integer(32), value, 0); };
-  // For reading, as data, into the second-level cache: it can wait for more lines than the first.
-  intrinsic("llvm.prefetch", {pointer()}, {address, i32(0), i32(2), i32(1)});
+  // For reading, as data.
+  intrinsic("llvm.prefetch", {pointer()}, {address, i32(0), i32(is_near ? 3 : 2), i32(1)});
 }
 
 Reg Builder::stack_slot(Type type) {

@@ -76,7 +76,8 @@ class Builder {
   }
   Reg load(Type type, Reg address);
   Reg store(Reg value, Reg address);
-  void prefetch(Reg address);
+  /// Into the second-level cache, which can wait for more lines than the first, unless `is_near`.
+  void prefetch(Reg address, bool is_near = false);
   Reg stack_slot(Type type);
   /// A copy of a vector in memory, from which `lane_of` reads a lane that a loop counts.
   Reg spill(Reg vector);

@@ -58,9 +58,8 @@ void Expressions::define(ExprId id, std::vector<Reg> copies) {
   shadowed_.emplace_back(id, std::exchange(values_[id], {std::move(copies), b_.block()}));
 }
 
-Reg Expressions::address(ExprId load) {
-  const ExprNode& node = kernel_[load];
-  return b_.offset(b_.memory_type(node.dtype), buffers_[node.id], parts_of(node.index).uniform);
+Reg Expressions::address(BufferId buffer, DType dtype, const Index& index) {
+  return b_.offset(b_.memory_type(dtype), buffers_[buffer], parts_of(index).uniform);
 }
 
 Reg Expressions::end_of(AxisId axis) {

@@ -44,8 +44,8 @@ class Expressions {
   Reg scalar(ExprId id) const { return values_[id].copies[0]; }
   Reg vector(ExprId id, int copy);
   bool is_defined(ExprId id) const { return !values_[id].copies.empty(); }
-  /// Of a load's first lane. The inputs of its index must be defined.
-  Reg address(ExprId load);
+  /// Of an access's first lane. The terms of its index must be defined.
+  Reg address(BufferId buffer, DType dtype, const Index& index);
   void define(ExprId id, std::vector<Reg> copies);
 
   void compute(ExprId id);

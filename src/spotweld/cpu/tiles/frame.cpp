@@ -61,11 +61,11 @@ Reg TileFrame::apply(Fn fn, std::initializer_list<Reg> operands) {
   return emit_function(b, fn, schedule.dtype, schedule.dtype, operands);
 }
 
-Reg TileFrame::address_of(ExprId load) {
+Reg TileFrame::address_of(BufferId buffer, DType dtype, const Index& index) {
   std::vector<ExprId> terms;
-  for (const Index::Term& term : kernel[load].index.terms()) terms.push_back(term.atom);
+  for (const Index::Term& term : index.terms()) terms.push_back(term.atom);
   evaluate(cone_of(kernel, terms));
-  return values.address(load);
+  return values.address(buffer, dtype, index);
 }
 
 void TileFrame::loop(const Span& span, Int step, const Variables& variables,
@@ -209,6 +209,30 @@ void TileFrame::define_from(ExprId id, Reg elements, Reg factor) {
     copies.push_back(factor != nullptr ? apply(Fn::Mul, {value, factor}) : value);
   }
   values.define(id, std::move(copies));
+}
+
+void TileFrame::prefetch_epilogue(const Span& rows, Int column, int64_t width) {
+  const auto fetch = [&](BufferId buffer, DType dtype, const Index& index) {
+    const auto is_computed_here = [&](ExprId id) { return kernel[id].kind == ExprKind::Reduce; };
+    std::vector<ExprId> terms;
+    for (const Index::Term& term : index.terms()) terms.push_back(term.atom);
+    if (index.coefficient_of(kernel.axis(schedule.lane_axis()).variable) != 1 ||
+        kernel.axes_of(index) != kernel.effects[0].axes || std::ranges::any_of(cone_of(kernel, terms), is_computed_here))
+      return;
+    Reg first = address_of(buffer, dtype, index);
+    for (int64_t byte = 0; byte < width * byte_size(dtype); byte += kCacheLine)
+      b.prefetch(b.offset(b.integer(8), first, b.i64(byte)));
+  };
+  loop(rows, constant(1), {}, [&](Int row) {
+    at_row(row, [&] {
+      at(schedule.lane_axis(), column, [&] {
+        for (const Effect& effect : kernel.effects) fetch(effect.id, effect.dtype, effect.index);
+        for (const ExprId id : epilogue_) {
+          if (kernel[id].kind == ExprKind::Load) fetch(kernel[id].id, kernel[id].dtype, kernel[id].index);
+        }
+      });
+    });
+  });
 }
 
 void TileFrame::emit_epilogue(const Span& rows, const Span& columns,

@@ -43,7 +43,8 @@ class TileFrame {
 
   void evaluate(std::span<const ExprId> cone) { cpu::evaluate(values, kernel, cone); }
   /// Of a load's first lane, which is not loaded.
-  Reg address_of(ExprId load);
+  Reg address_of(ExprId load) { return address_of(kernel[load].id, kernel[load].dtype, kernel[load].index); }
+  Reg address_of(BufferId buffer, DType dtype, const Index& index);
 
   /// Calls `body` with each position of a span, `step` apart.
   void loop(const Span& span, Int step, const Variables& variables, const std::function<void(Int)>& body);
@@ -70,6 +71,8 @@ class TileFrame {
 
   /// Runs the effects. `define_sums(row, column)` defines the products that they read.
   void emit_epilogue(const Span& rows, const Span& columns, const std::function<void(Int, Int)>& define_sums);
+  /// Fetches the memory that the epilogue will write for these rows, and what it reads like that.
+  void prefetch_epilogue(const Span& rows, Int column, int64_t width);
   /// Defines an expression by the vectors of the current step, from memory.
   void define_from(ExprId id, Reg elements, Reg factor = nullptr);
 

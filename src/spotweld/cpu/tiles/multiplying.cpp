@@ -64,6 +64,10 @@ void ProductEmitter::multiply(const Span& rows, const Span& columns, const Span&
   const auto tiles = [&](Int first, Int end, int height) {
     return b_.loop(first, end, height, {}, [&](Reg at) {
       const Int top(b_, at);
+      if (f_.schedule.prefetches_epilogue && &schedule == &f_.schedule.products.back() && height == schedule.rows) {
+        f_.when(terms.end.equals(f_.number(numbers.depth)),
+                [&] { f_.prefetch_epilogue({top, (top + height).min(rows.end)}, columns.first, width()); });
+      }
       std::vector<Reg> addresses;
       for (int i = 0; i < height; ++i) {
         const Int row = (top + i).min(rows.end - 1);
@@ -97,34 +101,46 @@ void ProductEmitter::multiply_tile(std::span<const Reg> rows, const Span& column
     for (Reg& start : starts) start = b_.offset(stored, start, terms.first * row_step);
   }
   std::vector<Reg> masks(schedule.vectors);
-  for (int v = 0; v < schedule.vectors && schedule.form == Form::Lanewise && schedule.is_ragged; ++v)
+  const bool is_in_place = schedule.packing == ProductSchedule::Packing::None;
+  for (int v = 0; v < schedule.vectors && (schedule.form == Form::Lanewise || is_in_place) && schedule.is_ragged; ++v)
     masks[v] = b_.first_lanes(columns.count() - v * lanes, lanes);
 
   std::vector totals(rows.size(), std::vector(schedule.vectors, f_.splat(0)));
-  const auto step = [&](Int k) {
+  const auto load = [&](DType from, Reg first, Int place, int v, Reg mask) {
+    Type type = b_.memory_type(from);
+    return from_memory(b_, from, load_vector(b_, {type, lanes, b_.offset(type, first, place + int64_t{v} * lanes)}, mask));
+  };
+  const auto step = [&](Int k, bool is_lone) {
     const Int offset = offsets != nullptr ? f_.entry(offsets, k * each) : k * each * row_step;
     std::vector<Reg> factors;
-    for (int v = 0; v < schedule.vectors; ++v)
-      factors.push_back(f_.load_vector(f_.advance(panel.first, k * panel.pitch), v));
+    for (int v = 0; v < schedule.vectors; ++v) {
+      factors.push_back(load(is_in_place ? f_.kernel[column_load_].dtype : f_.schedule.dtype, panel.first,
+                             k * panel.pitch, v, is_in_place ? masks[v] : nullptr));
+    }
     for (size_t i = 0; i < rows.size(); ++i) {
-      Reg at = b_.offset(stored, starts[i], offset);
       Reg x = nullptr;
-      if (schedule.form == Form::Outer)
-        x = b_.splat(each == 2 ? b_.load(f_.element, at) : from_memory(b_, dtype, b_.load(stored, at)), lanes);
+      if (schedule.form == Form::Outer) {
+        x = b_.load(each == 2 && !is_lone ? f_.element : stored, b_.offset(stored, starts[i], offset));
+        if (is_lone) x = b_.resize(x, b_.integer(32), false);
+        x = b_.splat(each == 2 ? x : from_memory(b_, dtype, x), lanes);
+      }
       for (int v = 0; v < schedule.vectors; ++v) {
-        if (schedule.form == Form::Lanewise) {
-          const VectorAddress address{stored, lanes, b_.offset(stored, at, b_.i64(int64_t{v} * lanes))};
-          x = from_memory(b_, dtype, load_vector(b_, address, masks[v]));
-        }
-        totals[i][v] = multiply_add(x, factors[v], totals[i][v]);
+        totals[i][v] = multiply_add(x != nullptr ? x : load(dtype, starts[i], offset, v, masks[v]), factors[v], totals[i][v]);
       }
     }
   };
-  const Int steps = (terms.count() + (each - 1)) / each;
+  // Attention's weights end with zeros, so a last one has a partner.
+  const Int steps = (terms.count() + (are_weights ? each - 1 : 0)) / each;
+  Reg ahead = nullptr;
+  if (schedule.prefetches_rows && std::ssize(rows) == schedule.rows)
+    ahead = b_.offset(b_.integer(64), f_.table(numbers.ahead), schedule.has_table ? terms.first : f_.constant(0));
   b_.repeat(steps, variables_of(totals), [&](Reg k) {
+    if (ahead != nullptr) b_.prefetch(b_.offset(stored, starts[0], f_.entry(ahead, Int(b_, k) * each)), true);
     if (lines != nullptr) b_.prefetch(b_.offset(b_.integer(8), origin, f_.entry(lines, {b_, k})));
-    step({b_, k});
+    step({b_, k}, false);
   });
+  if (schedule.has_lone_term)
+    b_.branch((steps * 2).below(terms.count()), variables_of(totals), [&] { step(steps, true); });
   store(totals, sums);
 }
 

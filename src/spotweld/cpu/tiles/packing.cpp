@@ -1,5 +1,6 @@
 // The part of ProductEmitter that moves a factor into panels. The factor is evaluated on the way,
 // so a cast or a scale costs no pass of its own.
+#include "spotweld/cpu/llvm/functions.h"
 #include "spotweld/cpu/llvm/vector_memory.h"
 #include "spotweld/cpu/tiles/product.h"
 
@@ -28,7 +29,7 @@ Reg ProductEmitter::address_at(Int column, Int term) {
 
 Panel ProductEmitter::panel_at(Int column, const Span& terms, Int number) {
   if (schedule.form == ProductSchedule::Form::Dot) return {nullptr, f_.constant(0)};
-  if (schedule.packing == Packing::None) return {address_at(column, terms.first), f_.number(numbers.pitch)};
+  if (schedule.packing == Packing::None) return {address_at(column, terms.first), schedule.has_dense_panels ? f_.constant(width()) : f_.number(numbers.pitch)};
   return {f_.advance(f_.local(numbers.panel), number * f_.number(numbers.panel_rows) * width()),
           f_.constant(width())};
 }
@@ -42,7 +43,7 @@ Reg ProductEmitter::row_of(const Panel& panel, const Span& terms, Int term) {
 void ProductEmitter::pack(const Span& columns, const Span& terms, const Panel& panel) {
   if (schedule.packing == Packing::None) return;
   const bool moves_pairs = schedule.pairs_bfloats && schedule.packing == Packing::Transpose &&
-                           !schedule.has_table && f_.kernel[exprs.sum].flag != ExprFlag::Attention &&
+                           !schedule.has_table && !schedule.has_lone_term && f_.kernel[exprs.sum].flag != ExprFlag::Attention &&
                            plain_load(f_.kernel, exprs.columns) != kNoExpr;
   if (schedule.packing == Packing::Copy) {
     copy(columns, terms, panel);
@@ -67,6 +68,21 @@ void ProductEmitter::copy(const Span& columns, const Span& terms, const Panel& p
       });
     }
   };
+  const ExprNode& source = f_.kernel[column_load_ == kNoExpr ? exprs.columns : column_load_];
+  const int64_t stride = source.index.coefficient_of(f_.kernel.axis(lanes_).variable);
+  if (schedule.has_column_table && stride != 0) {
+    Type stored = b_.memory_type(source.dtype);
+    Reg first = address_at(columns.first, f_.constant(0));
+    f_.loop(terms, f_.constant(1), {}, [&](Int term) {
+      const Int offset = f_.entry(f_.table(numbers.column_table), term);
+      Reg row = row_of(panel, terms, term);
+      for (int v = 0; v < schedule.vectors; ++v) {
+        const VectorAddress address{stored, lanes, b_.offset(stored, first, offset + v * lanes * stride), stride};
+        f_.store_vector(from_memory(b_, source.dtype, load_vector(b_, address, masks[v])), row, v);
+      }
+    });
+    return;
+  }
   if (schedule.is_flat) {
     f_.loop(terms, f_.constant(1), {}, [&](Int term) {
       f_.at_flat(schedule.depth, term, [&] { copy_row(term); });

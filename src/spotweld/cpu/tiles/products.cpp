@@ -69,12 +69,12 @@ void TileSchedule::append_to(CacheKey& key) const {
     append(axes.size());
     key.insert(key.end(), axes.begin(), axes.end());
   };
-  append(-1, lanes, epilogue_vectors, has_ragged_epilogue, products.size());
+  append(-1, lanes, epilogue_vectors, has_ragged_epilogue, prefetches_epilogue, products.size());
   for (const auto* axes : {&stack_axes, &row_axes, &column_axes}) append_axes(*axes);
   for (const ProductSchedule& each : products) {
     append(each.form, each.packing, each.rows, each.tail_rows, each.vectors, each.columns,
-           each.is_flat, each.has_table, each.has_unit_step, each.is_ragged, each.pairs_bfloats,
-           each.prefetches);
+           each.is_flat, each.has_dense_panels, each.has_column_table, each.has_table, each.has_unit_step, each.is_ragged, each.pairs_bfloats, each.has_lone_term,
+           each.prefetches, each.prefetches_rows);
     append_axes(each.depth);
   }
 }

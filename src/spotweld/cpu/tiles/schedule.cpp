@@ -13,22 +13,18 @@ namespace {
 using Form = ProductSchedule::Form;
 using Packing = ProductSchedule::Packing;
 
-int64_t tune(const char* name, int64_t value) {  // TUNE
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
-
 /// Packing a panel costs about as much as five rows' products with it.
-const int64_t kMostBlockRows = tune("T_MC", 512);
+constexpr int64_t kMostBlockRows = 512;
 /// Up to here, dot products are faster than packing.
-const int64_t kMostDotRows = tune("T_DOT", 24);
-const int64_t kDotBlock = tune("T_DOTK", 8192);
-const int64_t kGroupRows = tune("T_G", 24);
-const int64_t kMostBlockKeys = tune("T_KB", 512);
-const int64_t kL1 = tune("T_L1", 66);
-const int64_t kPrefetch = tune("T_PF", 1);
+constexpr int64_t kMostDotRows = 24;
+constexpr int64_t kDotBlock = 8192;
+/// A multiple of the rows of each tile, with its tail.
+constexpr int64_t kGroupRows = 24;
+constexpr int64_t kMostBlockKeys = 512;
 /// A smaller factor is likely to be in the cache.
 constexpr double kLeastPrefetchedBytes = 1 << 15;
+/// Past this, counting through the summed axes costs less than a plan's table of them.
+constexpr int64_t kLongestTable = 1 << 14;
 /// In additions, for one step.
 constexpr int kMostEpilogueWork = 100;
 
@@ -105,7 +101,10 @@ class TileScheduler {
     } else {
       block_products();
     }
-    for (size_t i = 0; i < products_.size(); ++i) write_tables(i);
+    for (size_t i = 0; i < products_.size(); ++i) {
+      write_tables(i);
+      plan_row_prefetches(i);
+    }
     numbers.coordinates = reserve(numbers.block_rows * std::ssize(schedule_.row_axes) * 8);
     choose_epilogue();
     share_work();
@@ -175,6 +174,8 @@ class TileScheduler {
     const AxisId inner = product.depth.back();
     const AxisId lanes = lanes_of(exprs);
     product.is_flat = are_one_run(plain_load(kernel_, exprs.columns), product.depth);
+    product.has_column_table = !product.is_flat && is_affine(plain_load(kernel_, exprs.columns)) &&
+                               volume_of(product.depth) <= kLongestTable;
     product.has_table = !are_one_run(rows, product.depth);
     product.has_unit_step = !product.has_table && stride(rows, inner) == 1;
     const int64_t most_rows = schedule_.is_attention ? 4 : kMostDotRows;
@@ -235,24 +236,28 @@ class TileScheduler {
     numbers.pitch = stride(load, inner);
     numbers.row_step = is_values(exprs) ? 1 : stride(plain_load(kernel_, exprs.rows), inner);
     const bool has_few_rows = schedule_.numbers.rows <= 2 * product.rows;
+    const bool is_a_panel = numbers.pitch <= width(i) && numbers.pitch % schedule_.lanes == 0;
     if (product.form == Form::Dot) {
       product.packing = Packing::None;
-    } else if (product.is_flat && along == 1 && load == exprs.columns && !product.is_ragged &&
-               kernel_[load].operands.empty() && (has_few_rows || numbers.pitch == width(i))) {
+    } else if (product.is_flat && along == 1 && load == plain_load(kernel_, exprs.columns) &&
+               (load == exprs.columns ? has_few_rows || is_a_panel : schedule_.numbers.rows <= product.rows)) {
       product.packing = Packing::None;
+      product.has_dense_panels = numbers.pitch == width(i);
     } else if (product.is_flat && numbers.pitch == 1 && along != 1) {
       product.packing = Packing::Transpose;
     }
     // Eager's attention rounds its weights to bfloats too.
     const bool rows_pair = is_values(exprs)
                                ? schedule_.numbers.rows > 2 && i > 0 && schedule_.products[0].pairs_bfloats
-                               : is_bfloat(exprs.rows) && numbers.depth % 2 == 0 &&
-                                     (product.has_unit_step || product.has_table);
+                               : is_bfloat(exprs.rows) && (product.has_unit_step || product.has_table) &&
+                                     (numbers.depth % 2 == 0 || (product.form == Form::Outer && !product.has_table));
     product.pairs_bfloats = machine_.pairs_bfloats && schedule_.dtype == DType::F32 && rows_pair &&
                             is_bfloat(exprs.columns) && product.form != Form::Lanewise &&
-                            (product.form != Form::Dot || plain_load(kernel_, exprs.columns) != kNoExpr);
+                            (product.form == Form::Dot ? plain_load(kernel_, exprs.columns) != kNoExpr
+                                                       : product.packing != Packing::None);
+    product.has_lone_term = product.pairs_bfloats && !is_values(exprs) && numbers.depth % 2 == 1;
     product.prefetches =
-        kPrefetch != 0 && !schedule_.is_attention && product.is_flat && is_affine(load) &&
+        !schedule_.is_attention && product.is_flat && is_affine(load) &&
         (along == 1 || numbers.pitch == 1) &&
         kernel_.volume(kernel_[load].axes) * byte_size(kernel_[load].dtype) >= kLeastPrefetchedBytes;
   }
@@ -261,7 +266,7 @@ class TileScheduler {
   int64_t depth_block(size_t i) const {
     const ProductSchedule& product = schedule_.products[i];
     const int64_t depth = schedule_.numbers.products.at(i).depth;
-    int64_t most = machine_.first_cache_bytes * kL1 / 100 / bytes(width(i)) * (product.pairs_bfloats ? 2 : 1);
+    int64_t most = machine_.first_cache_bytes * 2 / 3 / bytes(width(i)) * (product.pairs_bfloats ? 2 : 1);
     most = product.form == Form::Dot ? kDotBlock : std::clamp<int64_t>(most, 64, 384);
     int64_t unit = 2 * schedule_.lanes;
     if (product.has_table) {
@@ -272,7 +277,9 @@ class TileScheduler {
         unit = taps * (product.pairs_bfloats ? 32 : 16);
     }
     const int64_t blocks = std::max<int64_t>((depth + most / 2) / most, 1);
-    return std::min(round_up(ceil_div(depth, blocks), unit), depth);
+    int64_t block = round_up(ceil_div(depth, blocks), unit);
+    while (product.has_lone_term && depth % block == 1) block += unit;  // Each needs a whole pair.
+    return std::min(block, depth);
   }
 
   void block_rows(int64_t point_rows, int64_t most) {
@@ -342,7 +349,7 @@ class TileScheduler {
     }
     const int64_t most = std::clamp(machine_.second_cache_bytes / 3 / row_bytes, unit, std::max(unit, kMostBlockKeys));
     values.block = round_up(ceil_div(values.depth, ceil_div(values.depth, most)), unit);
-    numbers.group_rows = 24;  // A multiple of the rows of every tile, with its tail.
+    numbers.group_rows = kGroupRows;
     block_rows(numbers.group_rows, kMostBlockRows);
     numbers.panels = 1;
     numbers.score_pitch = values.block + schedule_.lanes;
@@ -360,19 +367,30 @@ class TileScheduler {
     numbers.totals = reserve(bytes(numbers.block_rows * schedule_.lanes));
   }
 
+  /// Of a load at each point of these axes.
+  std::vector<int64_t> offsets_of(ExprId load, const std::vector<AxisId>& axes) const {
+    std::vector<int64_t> offsets{0};
+    for (const AxisId axis : axes) {
+      const int64_t step = stride(load, axis);
+      for (const int64_t offset : std::exchange(offsets, {})) {
+        for (int64_t k = 0; k < extent(axis); ++k) offsets.push_back(offset + k * step);
+      }
+    }
+    return offsets;
+  }
+
   /// A block's steps go through the rows' memory in order, so that each cache line is used at once.
   void write_tables(size_t i) {
     ProductSchedule& product = schedule_.products[i];
     ProductNumbers& numbers = schedule_.numbers.products.at(i);
-    if (!product.has_table) return;
-    const ExprId rows = plain_load(kernel_, products_[i].rows);
-    std::vector<std::pair<int64_t, int64_t>> terms{{0, 0}};  // An offset, and the term's number.
-    for (const AxisId axis : product.depth) {
-      const int64_t step = stride(rows, axis);
-      for (const auto& [offset, number] : std::exchange(terms, {})) {
-        for (int64_t k = 0; k < extent(axis); ++k) terms.emplace_back(offset + k * step, std::ssize(terms));
-      }
+    if (product.has_column_table) {
+      numbers.column_table = std::ssize(schedule_.tables);
+      std::ranges::copy(offsets_of(plain_load(kernel_, products_[i].columns), product.depth), std::back_inserter(schedule_.tables));
     }
+    if (!product.has_table) return;
+    std::vector<std::pair<int64_t, int64_t>> terms;  // An offset, and the term's number.
+    for (const int64_t offset : offsets_of(plain_load(kernel_, products_[i].rows), product.depth))
+      terms.emplace_back(offset, std::ssize(terms));
     std::vector<int64_t>& tables = schedule_.tables;
     numbers.table = std::ssize(tables);
     // The last square of a transposed block has spare rows, which go past its end.
@@ -388,7 +406,33 @@ class TileScheduler {
     }
   }
 
+  /// A cache line lasts for as many steps as a tile has rows, so each step fetches for one of them.
+  void plan_row_prefetches(size_t i) {
+    ProductSchedule& product = schedule_.products[i];
+    ProductNumbers& numbers = schedule_.numbers.products.at(i);
+    if (schedule_.is_attention || product.form != Form::Outer || schedule_.row_axes.empty()) return;
+    const ExprId rows = plain_load(kernel_, products_[i].rows);
+    const Range reach = kernel_.range_of(kernel_[rows].index);
+    product.prefetches_rows = bytes(reach.high - reach.low) >= 2 * machine_.second_cache_bytes;
+    if (!product.prefetches_rows) return;
+    // With narrow vectors a step has time for only one more load.
+    if (machine_.vector_bytes < kCacheLine && product.prefetches) {
+      const bool has_larger_rows = schedule_.numbers.rows > 4 * extent(schedule_.lane_axis());
+      (has_larger_rows ? product.prefetches : product.prefetches_rows) = false;
+    }
+    const int64_t pitch = stride(rows, schedule_.row_axes.back());
+    const int64_t distance = std::max<int64_t>(product.rows, kCacheLine / bytes(std::max<int64_t>(pitch, 1)));
+    std::vector<int64_t>& tables = schedule_.tables;
+    numbers.ahead = std::ssize(tables);
+    for (int64_t k = 0; k < (product.has_table ? numbers.depth : numbers.block); ++k) {
+      const int64_t offset = product.has_table ? tables[numbers.table + k] : k * numbers.row_step;
+      tables.push_back(offset + (distance + k / (product.pairs_bfloats ? 2 : 1) % product.rows) * pitch);
+    }
+  }
+
   void choose_epilogue() {
+    schedule_.prefetches_epilogue = !schedule_.is_attention && schedule_.products.back().form == Form::Outer &&
+        bytes(static_cast<int64_t>(kernel_.volume(kernel_.effects[0].axes))) >= machine_.second_cache_bytes;
     std::vector<ExprId> roots;
     for (const Effect& effect : kernel_.effects) roots.push_back(effect.value);
     int work = 0;

@@ -53,11 +53,15 @@ struct ProductSchedule {
   /// The summed axes, in the order in which the packed factor lies in memory.
   std::vector<AxisId> depth = {};
   bool is_flat = true;     ///< For the packed factor, the last of them can stand for all.
+  bool has_column_table = false;  ///< Or else a table has the offset of each of its terms.
   bool has_table = false;  ///< For the other, each step's offset comes from a table.
   bool has_unit_step = false;
+  bool has_dense_panels = false;  ///< They are read in place, and their rows have no gaps.
   bool is_ragged = true;  ///< The last panel may be partly empty.
   bool pairs_bfloats = false;
-  bool prefetches = false;
+  bool has_lone_term = false;  ///< After the last pair.
+  bool prefetches = false;       ///< The next block of the packed factor.
+  bool prefetches_rows = false;  ///< The next tile's.
 };
 
 /// What a product's code reads when it runs. Places in local memory are in bytes.
@@ -69,6 +73,8 @@ struct ProductNumbers {
   /// The parameter at which two tables of `depth` entries begin: where each step reads the rows,
   /// and to which step of its block each term of the packed factor belongs.
   int64_t table;
+  int64_t column_table;
+  int64_t ahead;  ///< The same, for a table of where each step prefetches, from a tile's first row.
   int64_t panel;
   int64_t panel_rows;
   int64_t sums;
@@ -110,6 +116,7 @@ struct TileSchedule {
   std::vector<AxisId> column_axes = {};  ///< Only packed factors do. The vectors run along the last.
   int epilogue_vectors = 1;              ///< In each step.
   bool has_ragged_epilogue = true;
+  bool prefetches_epilogue = false;
   std::vector<ProductSchedule> products = {};
 
   TileNumbers numbers = {};

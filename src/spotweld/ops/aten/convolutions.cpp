@@ -5,6 +5,7 @@
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/strides.h"
 #include "spotweld/ops/table.h"
+#include "spotweld/ops/winograd.h"
 
 namespace spotweld::ops {
 namespace {
@@ -170,7 +171,18 @@ class Convolution {
     return order;
   }
 
+  std::optional<Value> by_winograd() const {
+    const auto suits = [](const Side& side) { return side.taps == 3 && side.stride == 1 && side.dilation == 1; };
+    if (!op_.options().winograd || input_.dtype() != DType::F32 || groups_ != 1 || sides_.size() != 2 ||
+        !std::ranges::all_of(sides_, suits))
+      return std::nullopt;
+    const Value images = input_.operand();
+    return winograd(images, weight_.operand(), {sides_[0].before, sides_[0].after, sides_[1].before, sides_[1].after},
+                    op_.options().freeze && !op_.graph().keeps_markers());
+  }
+
   Value gathered() const {
+    if (const std::optional<Value> y = by_winograd()) return permute(*y, moving_channels(false));
     Value x = input_.storage().read(input_.layout());
     Dims windows;
     for (const Side& side : sides_) {

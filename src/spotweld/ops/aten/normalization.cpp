@@ -140,6 +140,24 @@ Tensor split_channels(const Tensor& x, int64_t groups) {
 }
 
 /// The weight is the operand at `parameters`, and the bias the next.
+/// Then a value will lie channels-last in memory, whatever its strides are to the user.
+bool follows_convolution(const Graph& graph, NodeId id) {
+  constexpr int kLongestSearch = 48;
+  NodeIds open{id};
+  for (int count = 0; count < kLongestSearch && !open.empty(); ++count) {
+    const Node& node = graph[open.back()];
+    open.pop_back();
+    if (const auto* view = node.as<prim::View>()) {
+      NodeId source = node.operands[0];
+      if (graph[source].is<prim::Reshape>()) source = graph[source].operands[0];
+      if (graph[source].is<prim::Contract>() && node.rank() > 2 && view->steps.back()[1] == 1) return true;
+    } else if (node.is<prim::Map>() || node.is<prim::Concat>() || node.is_marker()) {
+      open.insert(open.end(), node.operands.rbegin(), node.operands.rend());
+    }
+  }
+  return false;
+}
+
 Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double eps) {
   const Tensor x = with_channels(op);
   if (groups <= 0 || x.size(1) % groups != 0) {
@@ -154,7 +172,7 @@ Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double e
   const DimSet dims = dims_below(grouped.rank()) & ~dims_below(2);
   Standardizer by;
   Value y;
-  if (format == MemoryFormat::Contiguous) {
+  if (format == MemoryFormat::Contiguous && !follows_convolution(op.graph(), x.operand().id())) {
     const auto split = [&](const Parameter& parameter) {
       return parameter ? Parameter(split_channels(*parameter, groups)) : std::nullopt;
     };
