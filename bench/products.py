@@ -36,10 +36,16 @@ def linear(model, rows, inputs, outputs):
 def matmul(model, left, right, function=lambda a, b: a @ b):
     made = function(torch.empty(left, device="meta"), torch.empty(right, device="meta"))
     terms = math.isqrt(math.prod(left) * math.prod(right) // made.numel() // math.prod(left[:-2]))
-    CASES[f"matmul {model} {'x'.join(map(str, made.shape))}"] = function, (left, right), made.numel() * terms
+    CASES[f"matmul {model} {'x'.join(map(str, made.shape))}"] = (
+        function,
+        (left, right),
+        made.numel() * terms,
+    )
 
 
-def conv(model, image, filters, taps, stride=1, groups=1, dilation=1, transposed=False, padding=None):
+def conv(
+    model, image, filters, taps, stride=1, groups=1, dilation=1, transposed=False, padding=None
+):
     rank = len(image) - 2
     padding = dilation * (taps - 1) // 2 if padding is None else padding
     op = getattr(F, f"conv_transpose{rank}d" if transposed else f"conv{rank}d")
@@ -146,7 +152,9 @@ def measure(function, sizes, dtype, args):
     operands = [torch.randn(each).to(dtype) for each in sizes]
     module = torch.nn.Module()
     module.forward = function
-    ours = spotweld.jit(torch.export.export(module, tuple(operands)), options={"single_ops": True, "strict": True})
+    ours = spotweld.jit(
+        torch.export.export(module, tuple(operands)), options={"single_ops": True, "strict": True}
+    )
     before = spotweld.stats()["launched"]
     results = ours(*operands), function(*operands)
     if spotweld.stats()["launched"] == before:
@@ -161,7 +169,9 @@ def measure(function, sizes, dtype, args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("only", nargs="*", help="words of the cases' names")
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--seconds", type=float, default=0.2, help="for each side of each case")

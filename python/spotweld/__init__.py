@@ -36,13 +36,13 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from spotweld import sparse, testing
-    from spotweld._dynamo.backend import backend
     from spotweld._core import UnsupportedError
+    from spotweld._dynamo.backend import backend
+    from spotweld._dynamo.survey import Fallback
     from spotweld._explain.explainer import Explanation, Kernel, explain
-    from spotweld._torchscript.programs import jit
     from spotweld._options import config
     from spotweld._stats import stats
-    from spotweld._dynamo.survey import Fallback
+    from spotweld._torchscript.programs import jit
 else:
 
     def __getattr__(name: str) -> object:

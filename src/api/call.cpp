@@ -24,10 +24,9 @@ const T& expect(const CallState& state, size_t position, const char* kind) {
   return expect<T>(state, position, operand_at(state, position), kind);
 }
 
-cxx::Tensor lend(const CallState& state, const TensorType& tensor,
-                std::span<void* const> addresses, size_t index, bool is_writable) {
-  if (!state.has_memory)
-    refuse("{} has no memory until its kernel runs", to_string(state.typed));
+cxx::Tensor lend(const CallState& state, const TensorType& tensor, std::span<void* const> addresses,
+                 size_t index, bool is_writable) {
+  if (!state.has_memory) refuse("{} has no memory until its kernel runs", to_string(state.typed));
   const cxx::DType dtype = to_public(tensor.dtype);
   if (is_writable) return {dtype, addresses[index], tensor.layout.sizes};
   return {dtype, static_cast<const void*>(addresses[index]), tensor.layout.sizes};
@@ -100,8 +99,7 @@ std::vector<Tensor> Call::tensors(size_t operand) const {
 }
 
 Tensor Call::result(size_t index) const {
-  if (index >= state_.typed.outputs.size())
-    api::refuse("{} has no result {}", to_string(), index);
+  if (index >= state_.typed.outputs.size()) api::refuse("{} has no result {}", to_string(), index);
   return api::lend(state_, state_.typed.outputs[index], state_.outputs, index, true);
 }
 

@@ -22,14 +22,17 @@ bool suits(const cxx::Type& type, const Input& input) {
 }  // namespace
 
 Compiled::Compiled(Recorded recorded, TargetState target)
-    : recorded_(std::move(recorded)), target_(std::move(target)), region_(recorded_.program(true), target_) {
+    : recorded_(std::move(recorded)),
+      target_(std::move(target)),
+      region_(recorded_.program(true), target_) {
   std::vector<cxx::Type> types = input_types();
   std::ranges::move(output_types(types), std::back_inserter(types));
   const std::vector<ArgumentSpec> specs = specs_of(types);
   std::vector<Argument> arguments;
   for (const ArgumentSpec& spec : specs) {
     const auto& tensor = std::get<TensorSpec>(spec);
-    arguments.push_back({.dtype = tensor.dtype, .sizes = tensor.layout.sizes, .strides = tensor.layout.strides});
+    arguments.push_back(
+        {.dtype = tensor.dtype, .sizes = tensor.layout.sizes, .strides = tensor.layout.strides});
   }
   declared_ = region_.plan_for(arguments);
 }
@@ -54,7 +57,8 @@ std::vector<cxx::Type> Compiled::output_types(const std::vector<cxx::Type>& inpu
   const Graph graph = decompose(recorded_.program(false), specs_of(inputs), {}).graph;
   std::vector<cxx::Type> types;
   for (const Result& result : std::span(graph.results()).first(recorded_.outputs.size()))
-    require_valid(types.emplace_back(to_public(graph[result.node].dtype, graph[result.node].sizes)));
+    require_valid(
+        types.emplace_back(to_public(graph[result.node].dtype, graph[result.node].sizes)));
   return types;
 }
 
@@ -68,7 +72,8 @@ std::shared_ptr<const Specialization> Compiled::plan_for(const std::vector<cxx::
   arguments.reserve(inputs.size() + outputs.size());
   for (const auto* tensors : {&inputs, &outputs}) {
     for (const cxx::Tensor& x : *tensors)
-      arguments.push_back({.dtype = to_core(x.dtype()), .sizes = x.sizes(), .strides = x.strides()});
+      arguments.push_back(
+          {.dtype = to_core(x.dtype()), .sizes = x.sizes(), .strides = x.strides()});
   }
   return region_.plan_for(arguments);
 }

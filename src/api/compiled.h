@@ -12,8 +12,8 @@ class Compiled {
   /// Plans for the declared sizes.
   Compiled(Recorded recorded, TargetState target);
 
-  /// Its arguments are the inputs, the outputs and then the seeds. Throws if the tensors do not suit
-  /// the graph.
+  /// Its arguments are the inputs, the outputs and then the seeds. Throws if the tensors do not
+  /// suit the graph.
   std::shared_ptr<const Specialization> plan_for(const std::vector<cxx::Tensor>& inputs,
                                                  const std::vector<cxx::Tensor>& outputs);
   const Specialization& declared_plan() const { return *declared_; }

@@ -3,9 +3,9 @@
 #include <random>
 
 #include "api/access.h"
+#include "api/compiled.h"
 #include "api/conversions.h"
 #include "api/overlap.h"
-#include "api/compiled.h"
 #include "api/recording.h"
 #include "spotweld/runtime/stats.h"
 
@@ -37,7 +37,8 @@ std::vector<uint64_t> seeds_for(int count, std::optional<uint64_t> seed) {
 std::vector<void*> addresses_of(const std::vector<cxx::Tensor>& tensors) {
   std::vector<void*> addresses;
   addresses.reserve(tensors.size() + 1);
-  for (const cxx::Tensor& tensor : tensors) addresses.push_back(const_cast<void*>(tensor.address()));
+  for (const cxx::Tensor& tensor : tensors)
+    addresses.push_back(const_cast<void*>(tensor.address()));
   return addresses;
 }
 
@@ -88,7 +89,7 @@ std::string Executable::explain() const {
 Executable compile(const Graph& graph, const Target& target) {
   return api::Access::executable(api::with_public_errors([&] {
     return std::make_shared<api::Compiled>(api::Access::recording(graph).recorded(),
-                                        api::Access::state(target));
+                                           api::Access::state(target));
   }));
 }
 

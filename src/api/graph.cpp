@@ -59,8 +59,9 @@ const cxx::Value* first_value(const cxx::Operand::List& operands) {
   return nullptr;
 }
 
-std::vector<cxx::Value> record_call(const std::shared_ptr<Recording>& recording, std::string_view op,
-                                   const cxx::Operand::List& operands, int count = -1) {
+std::vector<cxx::Value> record_call(const std::shared_ptr<Recording>& recording,
+                                    std::string_view op, const cxx::Operand::List& operands,
+                                    int count = -1) {
   Call call{std::string(op), OperandConverter{*recording}.items(operands), count};
   std::vector<cxx::Value> results;
   for (const Ref ref : with_public_errors([&] {
@@ -110,7 +111,8 @@ std::vector<Value> Graph::call(std::string_view op, const std::vector<Operand>& 
 std::string Graph::to_text() const {
   const api::Recorded recorded = recording_->recorded();
   return api::with_public_errors([&] {
-    return spotweld::to_text(decompose(recorded.program(false), api::specs_of(recorded.input_types()), {}).graph);
+    return spotweld::to_text(
+        decompose(recorded.program(false), api::specs_of(recorded.input_types()), {}).graph);
   });
 }
 
@@ -119,8 +121,10 @@ Graph Graph::from_text(std::string_view text) {
   api::with_public_errors([&] {
     spotweld::Operand::List inputs;
     for (const TensorType& type : ops::LoadedGraph(text).input_types())
-      inputs.push_back({Ref{api::Access::id(graph.input(api::to_public(type.dtype, type.layout.sizes)))}});
-    for (const Ref output : graph.recording_->add_call({std::string(ops::kGraphOp), {{std::string(text)}, {inputs}}, -1}))
+      inputs.push_back(
+          {Ref{api::Access::id(graph.input(api::to_public(type.dtype, type.layout.sizes)))}});
+    for (const Ref output : graph.recording_->add_call(
+             {std::string(ops::kGraphOp), {{std::string(text)}, {inputs}}, -1}))
       graph.recording_->add_output(output);
   });
   return graph;
@@ -132,9 +136,7 @@ Value call(std::string_view op, const std::vector<Operand>& operands) {
   return api::record_call(api::recording_of(*value), op, operands, 1)[0];
 }
 
-std::vector<std::string> op_names() {
-  return ops::op_table().names(ops::Scope::Standalone);
-}
+std::vector<std::string> op_names() { return ops::op_table().names(ops::Scope::Standalone); }
 
 std::vector<Value> grad(const Value& y, const std::vector<Value>& xs,
                         const std::optional<Value>& cotangent) {

@@ -15,7 +15,8 @@ std::vector<cxx::Type> Recorded::input_types() const {
 Program Recorded::program(bool takes_destinations) const {
   const auto first_destination = static_cast<int>(inputs.size());
   const int count = first_destination + (takes_destinations ? static_cast<int>(outputs.size()) : 0);
-  Program program{.argument_count = count, .calls = calls, .results = outputs, .is_standalone = true};
+  Program program{
+      .argument_count = count, .calls = calls, .results = outputs, .is_standalone = true};
   int input = 0;
   int output = 0;
   for (Call& call : program.calls) {
@@ -28,8 +29,9 @@ Program Recorded::program(bool takes_destinations) const {
   }
   for (Ref& result : program.results) result.id += count;
   for (int i = 0; i < first_destination; ++i) {
-    program.calls.push_back(
-        {std::string(ops::kWriteBackOp), {{Ref{i}}, {Ref{input_values[i].id + count}}, {Scalar(i)}}, 0});
+    program.calls.push_back({std::string(ops::kWriteBackOp),
+                             {{Ref{i}}, {Ref{input_values[i].id + count}}, {Scalar(i)}},
+                             0});
   }
   return program;
 }
@@ -37,7 +39,11 @@ Program Recorded::program(bool takes_destinations) const {
 struct Recording::Draft {
   Graph graph;
   Options options;
-  ops::Frame frame{.graph = graph, .options = options, .default_dtype = DType::F32, .seed_argument = 0, .is_standalone = true};
+  ops::Frame frame{.graph = graph,
+                   .options = options,
+                   .default_dtype = DType::F32,
+                   .seed_argument = 0,
+                   .is_standalone = true};
   int inputs = 0;
 
   Draft() { graph.keep_markers(true); }
@@ -50,7 +56,8 @@ struct Recording::Draft {
     const cxx::Type& type = recorded.inputs[inputs].type;
     const Layout layout = Layout::contiguous(to_core(type.sizes));
     graph.resume_origin(-1);
-    ops::push(frame, ops::Tensor::fresh(graph.input(inputs++, to_core(type.dtype), layout), to_core(type.dtype), layout.strides));
+    ops::push(frame, ops::Tensor::fresh(graph.input(inputs++, to_core(type.dtype), layout),
+                                        to_core(type.dtype), layout.strides));
   }
 };
 
@@ -106,7 +113,8 @@ Recorded Recording::recorded() const {
 std::vector<ArgumentSpec> specs_of(const std::vector<cxx::Type>& types) {
   std::vector<ArgumentSpec> specs;
   for (const cxx::Type& type : types) {
-    specs.emplace_back(TensorSpec{to_core(type.dtype), Layout::contiguous(to_core(type.sizes)), static_cast<int>(specs.size())});
+    specs.emplace_back(TensorSpec{to_core(type.dtype), Layout::contiguous(to_core(type.sizes)),
+                                  static_cast<int>(specs.size())});
   }
   return specs;
 }

@@ -21,7 +21,8 @@ struct Recorded {
   std::vector<Ref> outputs;
 
   std::vector<cxx::Type> input_types() const;
-  /// Its arguments are the inputs. If it `takes_destinations`, the outputs follow, for their strides.
+  /// Its arguments are the inputs. If it `takes_destinations`, the outputs follow, for their
+  /// strides.
   Program program(bool takes_destinations) const;
 };
 

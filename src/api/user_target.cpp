@@ -10,9 +10,11 @@ namespace {
 
 class UserKernel final : public Callee {
  public:
-  UserKernel(cxx::Kernel kernel, TypedCall call) : kernel_(std::move(kernel)), call_(std::move(call)) {}
+  UserKernel(cxx::Kernel kernel, TypedCall call)
+      : kernel_(std::move(kernel)), call_(std::move(call)) {}
 
-  void run(std::span<void* const> inputs, std::span<void* const> outputs, Threads& /*threads*/) const override {
+  void run(std::span<void* const> inputs, std::span<void* const> outputs,
+           Threads& /*threads*/) const override {
     kernel_(Access::call({call_, true, inputs, outputs}));
   }
 
@@ -39,7 +41,8 @@ std::unique_ptr<Callee> UserTarget::provide(TypedCall& call) const {
   }
   for (const auto& [op, offer] : state_.offers) {
     if (op != name_of(call.call)) continue;
-    if (cxx::Kernel kernel = offer(Access::call({call}))) return std::make_unique<UserKernel>(std::move(kernel), call);
+    if (cxx::Kernel kernel = offer(Access::call({call})))
+      return std::make_unique<UserKernel>(std::move(kernel), call);
   }
   return nullptr;
 }

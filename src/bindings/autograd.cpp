@@ -7,9 +7,9 @@
 namespace spotweld {
 namespace {
 
-/// One output's claim on what its node saved. In eager, outputs have nodes of their own, so each can
-/// have a backward pass later, and what it saved is freed with the last tensor that leads to it. An
-/// output that shares a node gets a small one in front, which owns its claim.
+/// One output's claim on what its node saved. In eager, outputs have nodes of their own, so each
+/// can have a backward pass later, and what it saved is freed with the last tensor that leads to
+/// it. An output that shares a node gets a small one in front, which owns its claim.
 struct Claim {
   nb::object held;  // The saved tensors and their versions, after a pass that left the output out.
   bool is_spent = false;
@@ -83,7 +83,8 @@ class BackwardPass {
     nb::object held;
     for_each_claim(context, [&](size_t output, Claim& claim) {
       claim.is_spent |= !cotangents[output].is_none();
-      if (!claim.is_spent && !held) held = nb::make_tuple(without_history(saved), versions_of(saved));
+      if (!claim.is_spent && !held)
+        held = nb::make_tuple(without_history(saved), versions_of(saved));
       claim.held = claim.is_spent ? nb::object() : held;
     });
     return held.is_valid();
@@ -220,8 +221,8 @@ void Recorder::record(const nb::tuple& arguments, std::span<nb::object> outputs,
   context.attr("claims") = claims;
 }
 
-void add_history(std::span<const Recorder> recorders, const Specialization& plan, const nb::tuple& arguments,
-                 std::span<nb::object> outputs) {
+void add_history(std::span<const Recorder> recorders, const Specialization& plan,
+                 const nb::tuple& arguments, std::span<nb::object> outputs) {
   using Side = autodiff::Port::Side;
   const auto is_input_from = [&](size_t first, Side side, int index) {
     return std::ranges::any_of(std::span(plan.records).subspan(first), [&](const auto& planned) {

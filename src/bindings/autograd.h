@@ -30,8 +30,8 @@ class Recorder {
 };
 
 /// Adds a plan's nodes, and makes its replays. `outputs` are computed already.
-void add_history(std::span<const Recorder> recorders, const Specialization& plan, const nb::tuple& arguments,
-                 std::span<nb::object> outputs);
+void add_history(std::span<const Recorder> recorders, const Specialization& plan,
+                 const nb::tuple& arguments, std::span<nb::object> outputs);
 
 /// Defines the Function's two methods. They have no Python frames for Dynamo to trace.
 void bind_autograd(nb::module_& module);

@@ -142,7 +142,8 @@ void bind_devices(nb::module_& module) {
   module.attr("HAS_CPU_TARGET") = SPOTWELD_CPU != 0;
   module.def("objection_to_cpu", &objection_to_cpu);
 #if SPOTWELD_CPU
-  module.def("measure_peak_flops", [](TorchHost& host) { return cpu::measure_peak_flops(host.threads()); });
+  module.def("measure_peak_flops",
+             [](TorchHost& host) { return cpu::measure_peak_flops(host.threads()); });
 #endif
   bind_cuda(module);
 }

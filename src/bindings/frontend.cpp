@@ -51,7 +51,8 @@ OpFacts classify_on(const Program& program, const nb::list& examples, const Opti
   std::vector<ArgumentSpec> arguments;
   for (const nb::handle example : examples) {
     if (nb::isinstance<nb::tuple>(example)) {
-      const auto [dtype, sizes, strides, device] = nb::cast<std::tuple<DType, Dims, Dims, DeviceId>>(example);
+      const auto [dtype, sizes, strides, device] =
+          nb::cast<std::tuple<DType, Dims, Dims, DeviceId>>(example);
       const auto own_number = static_cast<int>(arguments.size());
       arguments.emplace_back(TensorSpec{dtype, {sizes, strides}, own_number, false, false, device});
     } else {
@@ -66,7 +67,8 @@ std::vector<std::optional<std::tuple<DType, Dims, Dims>>> results_of(const OpFac
   std::vector<std::optional<std::tuple<DType, Dims, Dims>>> results;
   for (const auto& [dtype, layout, is_written] : facts.results) {
     const bool is_absent = facts.returned[results.size()].from == Returned::From::Nowhere;
-    results.push_back(is_absent ? std::nullopt : std::optional(std::tuple(dtype, layout.sizes, layout.strides)));
+    results.push_back(is_absent ? std::nullopt
+                                : std::optional(std::tuple(dtype, layout.sizes, layout.strides)));
   }
   return results;
 }
@@ -90,7 +92,8 @@ void bind_programs(nb::module_& module) {
            "contiguous_rearrangements"_a = false, "contiguous_group_norm"_a = false,
            "non_finite_points_are_outside"_a = false, "full_dropout_gives_zeros"_a = false,
            "number_bounds_pass_ties"_a = false, "tensor_bounds_pass_ties"_a = false,
-           "fmax_favours_first"_a = false, "ignores_lone_nan_bound"_a = false, "has_matrix_units"_a = false);
+           "fmax_favours_first"_a = false, "ignores_lone_nan_bound"_a = false,
+           "has_matrix_units"_a = false);
   nb::class_<Residence>(module, "Residence")
       .def(nb::init<DeviceId, bool, Conventions>())
       .def_ro("device", &Residence::device);
@@ -134,14 +137,20 @@ void bind_regions(nb::module_& module) {
       .def("add_slot", [](HostGraph& graph) { return graph.slot_count++; })
       .def(
           "add_node",
-          [](HostGraph& graph, NodeKind kind, const OpFacts* op, const Program* program, Slots inputs,
-             Slots aliases, Slots writes, Slots arguments, Slots results, int64_t bytes, bool draws,
-             DeviceId device, std::string location, bool is_tracked, bool is_constant) {
-            graph.nodes.push_back({{kind, std::move(inputs), std::move(aliases), std::move(writes), bytes,
-                                    op != nullptr ? op->node.primitives : 0,
+          [](HostGraph& graph, NodeKind kind, const OpFacts* op, const Program* program,
+             Slots inputs, Slots aliases, Slots writes, Slots arguments, Slots results,
+             int64_t bytes, bool draws, DeviceId device, std::string location, bool is_tracked,
+             bool is_constant) {
+            graph.nodes.push_back({{kind, std::move(inputs), std::move(aliases), std::move(writes),
+                                    bytes, op != nullptr ? op->node.primitives : 0,
                                     draws || (op != nullptr && op->node.draws), device},
-                                   std::move(results), program, std::move(arguments), std::move(location),
-                                   op != nullptr ? op->library : nullptr, is_tracked, is_constant});
+                                   std::move(results),
+                                   program,
+                                   std::move(arguments),
+                                   std::move(location),
+                                   op != nullptr ? op->library : nullptr,
+                                   is_tracked,
+                                   is_constant});
           },
           "kind"_a, "op"_a.none(), "program"_a.none(), "inputs"_a, "aliases"_a, "writes"_a,
           "arguments"_a, "results"_a, "bytes"_a, "draws"_a, "device"_a, "location"_a,

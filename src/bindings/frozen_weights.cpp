@@ -13,10 +13,12 @@ std::shared_ptr<ConstantStore> FrozenWeights::store_for(const std::vector<Ref>& 
 
   const auto store = std::make_shared<ConstantStore>();
   Entry entry{std::make_shared<std::shared_ptr<ConstantStore>>(store), {}};
-  const nb::object forget = nb::cpp_function([slot = entry.store](nb::handle /*reference*/) { slot->reset(); });
+  const nb::object forget =
+      nb::cpp_function([slot = entry.store](nb::handle /*reference*/) { slot->reset(); });
   for (const Ref ref : constants) {
     if (borrowed[ref.id].is_tensor)
-      entry.watchers.push_back(nb::weakref(nb::object(arguments[ref.id]).attr("untyped_storage")(), forget));
+      entry.watchers.push_back(
+          nb::weakref(nb::object(arguments[ref.id]).attr("untyped_storage")(), forget));
   }
   std::erase_if(entries_, [](const auto& each) { return !*each.second.store; });
   entries_.emplace(std::move(addresses), std::move(entry));

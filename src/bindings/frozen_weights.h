@@ -12,7 +12,8 @@ namespace spotweld {
 /// Guarded by the GIL.
 class FrozenWeights {
  public:
-  std::shared_ptr<ConstantStore> store_for(const std::vector<Ref>& constants, const nb::tuple& arguments,
+  std::shared_ptr<ConstantStore> store_for(const std::vector<Ref>& constants,
+                                           const nb::tuple& arguments,
                                            const std::vector<Argument>& borrowed);
 
  private:

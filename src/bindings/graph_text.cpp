@@ -40,8 +40,9 @@ class GraphRunner {
     for (size_t i = 0; i < borrowed.size(); ++i) {
       const Argument& given = borrowed[i];
       const std::optional<ArgumentShape>& shape = shapes_[i];
-      if (!shape || (given.is_tensor && given.device == kCpu && given.dtype == shape->dtype &&
-                     given.layout().sizes == shape->layout.sizes && shape->layout.has_strides(given.strides)))
+      if (!shape ||
+          (given.is_tensor && given.device == kCpu && given.dtype == shape->dtype &&
+           given.layout().sizes == shape->layout.sizes && shape->layout.has_strides(given.strides)))
         continue;
       fail(ErrorKind::Value, "argument {} must be {}{} with strides {}, on the CPU", i,
            name_of(shape->dtype), to_string(shape->layout.sizes), to_string(shape->layout.strides));

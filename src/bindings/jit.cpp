@@ -52,14 +52,15 @@ class GraphReader {
   static std::vector<int> variables(nb::handle list) { return nb::cast<std::vector<int>>(list); }
 
   torchscript::Block block(nb::handle given) const {
-    torchscript::Block block{variables(given.attr("parameters")), {}, variables(given.attr("results"))};
+    torchscript::Block block{
+        variables(given.attr("parameters")), {}, variables(given.attr("results"))};
     for (const nb::handle each : given.attr("nodes")) block.nodes.push_back(node(each));
     return block;
   }
 
   torchscript::Node node(nb::handle given) const {
-    torchscript::Node node{nb::cast<std::string>(given.attr("kind")), variables(given.attr("inputs")),
-                      variables(given.attr("outputs"))};
+    torchscript::Node node{nb::cast<std::string>(given.attr("kind")),
+                           variables(given.attr("inputs")), variables(given.attr("outputs"))};
     for (const auto [name, value] : nb::cast<nb::dict>(given.attr("attributes"))) {
       node.attributes[nb::cast<std::string>(name)] = converter_.to_value(value);
     }
@@ -128,7 +129,8 @@ class Script {
     std::vector<Value> arguments =
         signature_.bind(converter.to_values(positional), std::move(keywords), host_, loans);
     for (size_t i = 0; i < arguments.size(); ++i) {
-      if (auto* tensor = arguments[i].tensor()) tensor->is_constant = signature_.parameters[i].is_weight;
+      if (auto* tensor = arguments[i].tensor())
+        tensor->is_constant = signature_.parameters[i].is_weight;
     }
     const std::vector<Value> results = executor_.run(std::move(arguments), current_observer, loans);
     return results.size() == 1 ? converter.to_python(results[0]) : converter.to_tuple(results);

@@ -65,7 +65,8 @@ struct Launcher::Recipe {
 };
 
 std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple& arguments,
-                                          const std::vector<Argument>& borrowed, const Context& context) const {
+                                          const std::vector<Argument>& borrowed,
+                                          const Context& context) const {
   const Specialization& plan = *recipe.plan;
   const DeviceId device = plan.executable.device();
   const std::unique_ptr<Queue> queue = device == kCpu ? nullptr : current_queue(host_, device);
@@ -104,7 +105,9 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
   const std::span all(addresses);
   const Memory memory{all.first(count), all.subspan(count)};
   TorchProfiler torch_profiler(host_);
-  Profiler* profiler = context.timer != nullptr ? context.timer : host_.is_profiling() ? &torch_profiler : nullptr;
+  Profiler* profiler = context.timer != nullptr ? context.timer
+                       : host_.is_profiling()   ? &torch_profiler
+                                                : nullptr;
   if (queue) {
     // A launch blocks when the stream is far behind.
     const nb::gil_scoped_release unlocked;

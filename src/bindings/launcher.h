@@ -27,7 +27,8 @@ class Launcher {
   struct Recipe;
 
   std::vector<nb::object> compute(const Recipe& recipe, const nb::tuple& arguments,
-                                  const std::vector<Argument>& borrowed, const Context& context) const;
+                                  const std::vector<Argument>& borrowed,
+                                  const Context& context) const;
 
   TorchHost& host_;
   std::shared_ptr<const Recipe> latest_;  // Guarded by the GIL.

@@ -29,14 +29,16 @@ void number_as_result(const Specialization& plan, Dataflow::Edge& tensor) {
 
 }  // namespace
 
-void report_launch(nb::handle explainer, const Program& program, const Specialization& plan, std::span<const Argument> arguments) {
+void report_launch(nb::handle explainer, const Program& program, const Specialization& plan,
+                   std::span<const Argument> arguments) {
   std::vector<KernelReport> forward = plan.executable.report();
   for (KernelReport& report : forward) {
     if (report.origin >= 0 && report.origin < std::ssize(program.calls))
       report.location = program.calls[report.origin].location;
     std::erase_if(report.flow.reads, [&](const Dataflow::Edge& tensor) {
       return tensor.place == Dataflow::Place::Argument &&
-             (std::ranges::count(plan.numbers, tensor.index) > 0 || (!plan.frozen.graphs.empty() && tensor.index >= program.argument_count));
+             (std::ranges::count(plan.numbers, tensor.index) > 0 ||
+              (!plan.frozen.graphs.empty() && tensor.index >= program.argument_count));
     });
     for (auto* tensors : {&report.flow.reads, &report.flow.writes}) {
       for (Dataflow::Edge& tensor : *tensors) number_as_result(plan, tensor);

@@ -6,8 +6,8 @@
 
 #include "bindings/casters.h"
 #include "bindings/dlpack.h"
-#include "spotweld/platform/openmp.h"
 #include "spotweld/compiler/region.h"
+#include "spotweld/platform/openmp.h"
 
 namespace spotweld {
 

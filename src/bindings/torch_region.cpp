@@ -23,7 +23,8 @@ class StepTimer final : public Profiler {
     start_ = std::chrono::steady_clock::now();
   }
   void end() noexcept override {
-    seconds.back() = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    seconds.back() =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
 
   std::vector<double> seconds;
@@ -98,13 +99,17 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
                                nb::handle explainer) {
   const Specialization* plan = std::get_if<Specialization>(decision.get());
   const Program& program = part.piece.program;
-  if (explainer && nb::cast<bool>(explainer.attr("wants_reports"))) report(part, *plan, borrowed, explainer);
+  if (explainer && nb::cast<bool>(explainer.attr("wants_reports")))
+    report(part, *plan, borrowed, explainer);
   try {
     const std::shared_ptr<ConstantStore> constants =
-        plan->frozen.graphs.empty() ? nullptr : part.weights.store_for(program.constants, arguments, borrowed);
+        plan->frozen.graphs.empty()
+            ? nullptr
+            : part.weights.store_for(program.constants, arguments, borrowed);
     StepTimer timer;
-    nb::object results = part.launcher.launch({std::move(decision), plan}, arguments, borrowed,
-                                              {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr});
+    nb::object results = part.launcher.launch(
+        {std::move(decision), plan}, arguments, borrowed,
+        {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr});
     if (explainer) explainer.attr("timed")(timer.seconds);
     if (explainer) explainer.attr("ran")(arguments, results);
     return results;
@@ -117,8 +122,8 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
   }
 }
 
-void TorchRegion::report(const Part& part, const Specialization& plan, std::vector<Argument> borrowed,
-                         nb::handle explainer) const {
+void TorchRegion::report(const Part& part, const Specialization& plan,
+                         std::vector<Argument> borrowed, nb::handle explainer) const {
   const Program& program = part.piece.program;
   auto* preview = nb::cast<Target*>(explainer.attr("preview"));
   if (preview == nullptr || program.residence.device != kCpu)
@@ -201,9 +206,11 @@ std::optional<Refusal> TorchRegion::run_piece(int first, int last, std::vector<n
                                               nb::handle explainer) {
   auto known = parts_.find({first, last});
   if (known == parts_.end()) {
-    known = parts_.try_emplace({first, last}, piece_of(whole_.piece.program, *lifetimes_, first, last),
-                               std::vector<int>(), Launcher(host_))
-                .first;
+    known =
+        parts_
+            .try_emplace({first, last}, piece_of(whole_.piece.program, *lifetimes_, first, last),
+                         std::vector<int>(), Launcher(host_))
+            .first;
   }
   Part& part = known->second;
   const nb::tuple arguments = values_at(part.piece.arguments, values);

@@ -25,7 +25,8 @@ class TorchRegion {
 
   /// Returns the only result, or else a tuple. Results that need a gradient get a `grad_fn`.
   nb::object run(const nb::args& arguments) { return run_observed(nb::handle(), arguments); }
-  /// The same, and tells an `Explainer` of spotweld/_explain/explainer.py what runs, unless that is null.
+  /// The same, and tells an `Explainer` of spotweld/_explain/explainer.py what runs, unless that is
+  /// null.
   nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
   /// Kernels that fail a check have written nothing. After this, PyTorch then makes the writes that
@@ -61,7 +62,8 @@ class TorchRegion {
   void run_in_pytorch(int call, const std::string& reason, std::vector<nb::object>& values,
                       nb::handle explainer) const;
   void make_earlier_writes(const Program& program, const nb::tuple& arguments) const;
-  void drop_dead(const std::vector<Ref>& read, int next_call, std::vector<nb::object>& values) const;
+  void drop_dead(const std::vector<Ref>& read, int next_call,
+                 std::vector<nb::object>& values) const;
   void note_fallback(const std::string& reason) const;
 
   TorchHost& host_;
@@ -69,7 +71,7 @@ class TorchRegion {
   Part whole_;
   nb::callable fallback_;
   bool keeps_earlier_writes_ = false;
-  std::optional<Lifetimes> lifetimes_;  // Once it has been split.
+  std::optional<Lifetimes> lifetimes_;         // Once it has been split.
   std::map<std::pair<int, int>, Part> parts_;  // By their range of calls. Guarded by the GIL.
 };
 

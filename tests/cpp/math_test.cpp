@@ -19,12 +19,12 @@
 #include <vector>
 
 #include "harness/math_claims.h"
+#include "spotweld/compiler/executable.h"
 #include "spotweld/cpu/target.h"
 #include "spotweld/ir/arithmetic.h"
 #include "spotweld/ir/builder.h"
 #include "spotweld/math/expand.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 namespace {

@@ -10,7 +10,6 @@ from torch.autograd import forward_ad, grad
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-import spotweld
 from harness.agreement import counting
 from harness.gradients import assert_gradients_match, compiled, leaf
 from harness.scripting import jit

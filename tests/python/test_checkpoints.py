@@ -164,7 +164,9 @@ def assert_one_mask(program):
 
 
 def test_a_mask_is_redrawn_with_fusion_off():
-    assert_one_mask(torch.compile(dropped_in_a_checkpoint, backend="spotweld", options={"enabled": False}))
+    assert_one_mask(
+        torch.compile(dropped_in_a_checkpoint, backend="spotweld", options={"enabled": False})
+    )
 
 
 def test_an_unknown_higher_order_op_keeps_its_random_numbers(monkeypatch):

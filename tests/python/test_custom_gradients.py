@@ -94,7 +94,8 @@ def no_grad_inside(x):
 
 
 @pytest.mark.parametrize(
-    "body", [lambda x: x + (x.round() - x).detach(), no_grad_inside, lambda x: Cube.apply(x.data) * x]
+    "body",
+    [lambda x: x + (x.round() - x).detach(), no_grad_inside, lambda x: Cube.apply(x.data) * x],
 )
 def test_a_composite_keeps_its_own_gradient(body):
     with torch.library._scoped_library("composites", "FRAGMENT") as library:
@@ -120,7 +121,9 @@ def test_cosine_similarity_below_eps_has_eagers_gradient(way):
         return grad(f(a, torch.tensor([[1.0, 0.0]])).sum(), a)
 
     source = "def f(a, b):\n  return torch.cosine_similarity(a, b)\n"
-    assert_observes_the_same(observe, program_of(source), program_of(source, way), rtol=1e-3, atol=0)
+    assert_observes_the_same(
+        observe, program_of(source), program_of(source, way), rtol=1e-3, atol=0
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 8])

@@ -4,8 +4,8 @@ import torch
 import spotweld
 from harness.agreement import assert_same_values, counting
 from harness.pitfalls import CASES
-from spotweld._explain.explainer import Explainer
 from spotweld import sparse
+from spotweld._explain.explainer import Explainer
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("sparse_")])

@@ -12,7 +12,14 @@ pytestmark = pytest.mark.own_target
 
 @pytest.mark.parametrize(
     ("route", "count"),
-    [("interpreter", 300), ("cpu", 60), ("backend", 15), ("emulated", 5), ("dynamo", 20), ("jit", 40)],
+    [
+        ("interpreter", 300),
+        ("cpu", 60),
+        ("backend", 15),
+        ("emulated", 5),
+        ("dynamo", 20),
+        ("jit", 40),
+    ],
 )
 def test_random_programs_agree_with_eager(route, count):
     with counting() as grown:

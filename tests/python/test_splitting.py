@@ -112,7 +112,9 @@ def test_a_float_whose_value_matters_gets_a_plan_of_its_own(use):
 
 
 def test_a_loops_counter_needs_no_plan_for_each_step():
-    source = "def f(x):\n  for i in range(300):\n    x = (x / 9 + i).sin() * (i * 0.01)\n  return x\n"
+    source = (
+        "def f(x):\n  for i in range(300):\n    x = (x / 9 + i).sin() * (i * 0.01)\n  return x\n"
+    )
     x = torch.zeros(9, dtype=torch.float64)
     f = program_of(source, "jit")
     with counting() as grown:

@@ -15,10 +15,10 @@
 #include <vector>
 
 #include "harness/math_claims.h"
+#include "spotweld/compiler/executable.h"
 #include "spotweld/cpu/target.h"
 #include "spotweld/ir/builder.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/compiler/executable.h"
 
 namespace spotweld::test {
 namespace {

@@ -1,8 +1,8 @@
 // Takes the place of everything that calls LLVM. A kernel is scheduled as usual, and is then
 // evaluated point by point, as the passes left it. So all that comes before machine code is tested.
 #include "harness/other_machines.h"
-#include "spotweld/cpu/scheduled_kernel.h"
 #include "spotweld/cpu/schedule.h"
+#include "spotweld/cpu/scheduled_kernel.h"
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/symbolic.h"
 #include "spotweld/support/error.h"
@@ -30,7 +30,8 @@ class Evaluator {
       for_each_point(effect.axes, [&] {
         if (effect.writes()) {
           writes.push_back({address_of(effect.id, effect.dtype, effect.index),
-                            value_of(effect.value), effect.kind == Effect::Kind::Add && !effect.replaces});
+                            value_of(effect.value),
+                            effect.kind == Effect::Kind::Add && !effect.replaces});
         } else if (!value_of(effect.ok).as_bool() && failures[effect.id].failed == 0) {
           failures[effect.id].failed = 1;
           value_of(effect.value).store(&failures[effect.id].element);
@@ -154,7 +155,8 @@ class Evaluated final : public ScheduledKernel {
 
 Machine host_machine() { return {"haswell", "+avx2"}; }
 
-std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Machine& machine, const Limits& limits) {
+std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Machine& machine,
+                                             const Limits& limits) {
   return std::make_unique<Evaluated>(std::move(kernel), machine, limits);
 }
 

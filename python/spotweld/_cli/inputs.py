@@ -12,8 +12,8 @@ import torch
 
 from spotweld._cli import tensor_files
 from spotweld._cli.errors import UsageError
-from spotweld._torch.examples import CORE_DTYPES
 from spotweld._explain.flow import dtype_name, type_of
+from spotweld._torch.examples import CORE_DTYPES
 
 _SHAPE = re.compile(r"(?P<sizes>\d+([x,]\d+)*)?(:(?P<dtype>\w+)(:(?P<bound>\d+))?)?", re.ASCII)
 _NAMED = re.compile(r"(?P<name>\w+)(\.(?P<key>[^=]+))?=(?P<word>.*)", re.DOTALL)

@@ -14,15 +14,21 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_unflatten
 
 from spotweld import _core
-from spotweld._torch import host
 from spotweld._cli.errors import UsageError, describe
 from spotweld._cli.inputs import Input, Parameter
-from spotweld._explain.explainer import ARCHITECTURES, Explainer, Explanation, described_gpu, explain_for
+from spotweld._explain.explainer import (
+    ARCHITECTURES,
+    Explainer,
+    Explanation,
+    described_gpu,
+    explain_for,
+)
 from spotweld._explain.flow import FlowRecorder
+from spotweld._options import config, current_options
+from spotweld._torch import host
+from spotweld._torch.connection import HOST
 from spotweld._torchscript import files
 from spotweld._torchscript.programs import Function, jit
-from spotweld._options import config, current_options
-from spotweld._torch.connection import HOST
 from spotweld.testing import check
 from spotweld.testing._judge import Judge, tolerance_of
 from spotweld.testing._observe import Observation

@@ -8,15 +8,15 @@ import torch
 from torch import fx
 
 from spotweld import _core
-from spotweld._dynamo.host_graph import HostGraph
 from spotweld._dynamo.checkpoints import Checkpointable
-from spotweld._torch.examples import example_of, tensors_in
 from spotweld._dynamo.higher_order import Traced, replacements
-from spotweld._options import Options, current_options
+from spotweld._dynamo.host_graph import HostGraph
 from spotweld._dynamo.region import Region
 from spotweld._dynamo.streams import add_stream_switches, switching_streams
-from spotweld._dynamo.survey import Fallback, Classification, name_of, survey
+from spotweld._dynamo.survey import Classification, Fallback, name_of, survey
 from spotweld._dynamo.symbols import Symbols, detach_size_queries
+from spotweld._options import Options, current_options
+from spotweld._torch.examples import example_of, tensors_in
 
 # They choose CUDA graphs and searches for matrix products, so here all mean the same.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")

@@ -56,8 +56,12 @@ def _reads_intermediates(forward: fx.GraphModule, backward: fx.Graph) -> bool:
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
     cotangents = backward.find_nodes(op="placeholder")
     results = {x for x, cotangent in zip(outputs, cotangents, strict=False) if cotangent.users}
-    examples = (x.meta.get("example_value") for x in saved if x.op != "placeholder" and x not in results)
-    return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in examples)
+    examples = (
+        x.meta.get("example_value") for x in saved if x.op != "placeholder" and x not in results
+    )
+    return any(
+        isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in examples
+    )
 
 
 class _Function(torch.autograd.Function):

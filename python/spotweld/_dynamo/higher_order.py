@@ -11,8 +11,8 @@ from torch._dynamo.exc import SkipFrame
 from torch._ops import HigherOrderOperator
 
 from spotweld._dynamo import functions
-from spotweld._torch.dispatch_state import DispatchState
 from spotweld._dynamo.checkpoints import inner_checkpoint
+from spotweld._torch.dispatch_state import DispatchState
 from spotweld._torch.examples import example_of, tensors_in
 from spotweld._torch.probe import Prober
 
@@ -32,7 +32,9 @@ class Traced:
     def __init__(self, module: fx.GraphModule) -> None:
         self._module, self._graph = module, fx.Graph()
         self._graph.output(self._graph.graph_copy(module.graph, {}))
-        self._bodies = {body: Traced(body) for node in module.graph.nodes for body in _bodies_of(module, node)}
+        self._bodies = {
+            body: Traced(body) for node in module.graph.nodes for body in _bodies_of(module, node)
+        }
 
     def __call__(self, *args: Any) -> Any:
         return self._function(*args)
@@ -116,7 +118,11 @@ def _may_go_wrong(node: fx.Node, bodies: list[fx.GraphModule]) -> bool:
 
 def _may_draw(graph: fx.Graph) -> bool:
     prober = Prober(graph)
-    ops = (x for x in graph.nodes if x.op.startswith("call") and any(True for _ in tensors_in(example_of(x))))
+    ops = (
+        x
+        for x in graph.nodes
+        if x.op.startswith("call") and any(True for _ in tensors_in(example_of(x)))
+    )
     try:
         return any(prober.probe(node).may_draw for node in ops)
     except Exception:  # Fake tensors raise every kind.

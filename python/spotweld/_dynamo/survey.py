@@ -8,10 +8,11 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-from spotweld._torch import devices
-from spotweld._torch import host
-from spotweld._torch.dispatch_state import DispatchState
 from spotweld._core import NodeKind
+from spotweld._dynamo.symbols import Symbols
+from spotweld._options import Options
+from spotweld._torch import devices, host
+from spotweld._torch.dispatch_state import DispatchState
 from spotweld._torch.examples import (
     NUMBER,
     SYMBOLIC,
@@ -23,9 +24,7 @@ from spotweld._torch.examples import (
     tensors_in,
 )
 from spotweld._torch.fragment import Fragment, Refusal
-from spotweld._options import Options
 from spotweld._torch.probe import OWN_GRADIENT, Prober
-from spotweld._dynamo.symbols import Symbols
 
 # These change a tensor's shape, memory or autograd state. Its one example then tells the truth
 # for only part of the graph.
@@ -108,7 +107,11 @@ def _is_idle_detach(node: fx.Node, unreliable: set[int]) -> bool:
 
     def only_reads(user: fx.Node) -> bool:
         result = example_of(user)
-        is_fresh = isinstance(result, torch.Tensor) and is_dense(result) and storage_of(result) != storage_of(source)
+        is_fresh = (
+            isinstance(result, torch.Tensor)
+            and is_dense(result)
+            and storage_of(result) != storage_of(source)
+        )
         return is_fresh and _is_pytorch_function(user)
 
     # The user could give a tensor of theirs other memory, which its detached twin would not get.
@@ -167,7 +170,9 @@ class _Surveyor:
         objections = (objection_to(x, self._fuses_gpus, tensors) for x in tensors)
         if objection := next(filter(None, objections), None):
             outcome = Refusal(None, objection)
-        elif probe.has_own_gradient and dispatch_state.records_gradients and _needs_gradient(tensors):
+        elif (
+            probe.has_own_gradient and dispatch_state.records_gradients and _needs_gradient(tensors)
+        ):
             outcome = outcome if isinstance(outcome, Refusal) else OWN_GRADIENT
         elif isinstance(outcome, Fragment):
             outcome = self._objection_in_context(node, outcome) or outcome

@@ -13,14 +13,14 @@ from torch import fx
 from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
 
 from spotweld import _core
-from spotweld._torch import devices
 from spotweld._dynamo.backend import compile_graph
-from spotweld._explain.flow import FlowRecorder
-from spotweld._explain.measuring import Measurement, measure_kernels
-from spotweld._torchscript.programs import Function, as_jitted, state_of
-from spotweld._options import config, current_options
 from spotweld._dynamo.region import Region
 from spotweld._dynamo.survey import Fallback
+from spotweld._explain.flow import FlowRecorder
+from spotweld._explain.measuring import Measurement, measure_kernels
+from spotweld._options import config, current_options
+from spotweld._torch import devices
+from spotweld._torchscript.programs import Function, as_jitted, state_of
 
 # The GPUs that can be explained without being there: an A100 and an H100, by their multiprocessors.
 _DESCRIBED_GPUS = {80: 108, 90: 132}
@@ -216,7 +216,9 @@ def described_gpu(architecture: int | None) -> _core.Target | None:
     )
 
 
-def explain_for(architecture: int | None, program: Any, args: Any, kwargs: Any, measure: bool = False) -> Explainer:
+def explain_for(
+    architecture: int | None, program: Any, args: Any, kwargs: Any, measure: bool = False
+) -> Explainer:
     """`architecture` is as in sm_80, and None for the CPU."""
     jitted = as_jitted(program)
     held = (program if jitted is None else state_of(jitted), args, kwargs)

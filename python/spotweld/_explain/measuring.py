@@ -39,7 +39,9 @@ def measure_kernels(
     while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
         runs.append(run())
     if any(len(each) != len(work) for each in runs):
-        raise RuntimeError("explain can measure only kernels that each call runs alike, on the CPU.")
+        raise RuntimeError(
+            "explain can measure only kernels that each call runs alike, on the CPU."
+        )
     seconds = [statistics.median(each) for each in zip(*runs, strict=True)]
     flops, bandwidth, total = _core.measure_peak_flops(HOST), _peak_bandwidth(), sum(seconds)
     return [

@@ -28,7 +28,9 @@ def run_op(name: str, operands: list[Any], device: int) -> list[torch.Tensor]:
     named = dict(zip(keywords, operands[positional:], strict=True))
     with torch._C._DisableAutocast():  # Its casts are calls of their own.
         results = op(*operands[:positional], **named)
-    return [x for x in (results if isinstance(results, tuple | list) else [results]) if x is not None]
+    return [
+        x for x in (results if isinstance(results, tuple | list) else [results]) if x is not None
+    ]
 
 
 def _in_place_of(op: OpOverload, place: int, device: int) -> object:

@@ -75,7 +75,9 @@ def _for_each_in_batch(backward: Callable[..., Gradients], cotangents: Gradients
 
 # A wrapper subclass calls an op that it knows nothing of on what it wraps.
 _library.define("backward_of_all(Tensor[] cotangents) -> Tensor[]")
-_library.impl("backward_of_all", lambda given: _pending.function(given), "CompositeExplicitAutograd")
+_library.impl(
+    "backward_of_all", lambda given: _pending.function(given), "CompositeExplicitAutograd"
+)
 
 
 def _through_subclass(backward: Callable[..., Gradients], cotangents: Gradients) -> Gradients:

@@ -12,7 +12,9 @@ from spotweld import _core
 
 
 def conventions_on(device: torch.device) -> _core.Conventions:
-    return _core.Conventions(**of_version(), **(of_cuda(device) if device.type == "cuda" else of_cpu()))
+    return _core.Conventions(
+        **of_version(), **(of_cuda(device) if device.type == "cuda" else of_cpu())
+    )
 
 
 @functools.cache

@@ -6,7 +6,6 @@ modules look them up on each use.
 
 import atexit
 import contextlib
-import functools
 import os
 import sys
 import threading
@@ -17,8 +16,8 @@ from contextvars import ContextVar
 import torch
 
 from spotweld import _core
-from spotweld._torch import conventions
 from spotweld._options import current_options
+from spotweld._torch import conventions
 
 CPU = -1
 GPU_TYPE = "cuda"

@@ -8,8 +8,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
 from spotweld import _core
-from spotweld._torch import devices
-from spotweld._torch import host
+from spotweld._torch import devices, host
 
 CORE_DTYPES = dict(zip(host.DTYPES, _core.DType, strict=True))
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

@@ -9,8 +9,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from spotweld._torch import aten
-from spotweld._torch import autograd
+from spotweld._torch import aten, autograd
 from spotweld._torch import devices as devices
 
 Tensor = torch.Tensor

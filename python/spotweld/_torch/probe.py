@@ -231,7 +231,9 @@ class _Recorder(TorchDispatchMode):
         if not self._saw_op:
             return Probe(Refusal(None, "it calls no ATen op"), sorted(aliases), has_effects=True)
         outcome = self._refusal or self._builder.finish(results, expected)
-        return Probe(outcome, sorted(aliases), self._has_effects, self._may_draw, self._has_own_gradient)
+        return Probe(
+            outcome, sorted(aliases), self._has_effects, self._may_draw, self._has_own_gradient
+        )
 
     def __torch_dispatch__(
         self,
@@ -270,7 +272,9 @@ class _Recorder(TorchDispatchMode):
             torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
         ):
             result = op(*args, **kwargs)
-        is_factory = op is aten.lift_fresh.default or ("pin_memory" in operands and "to" not in short.split("_"))
+        is_factory = op is aten.lift_fresh.default or (
+            "pin_memory" in operands and "to" not in short.split("_")
+        )
         self._just_made = result if is_factory else None
         if args and id(args[0]) in self._viewed and any(r.alias_info for r in op._schema.returns):
             position = self._viewed[id(args[0])][1]

@@ -11,10 +11,10 @@ from torch import fx
 from torch._ops import OpOverload
 
 from spotweld import _core
+from spotweld._dynamo.host_graph import location_of
 from spotweld._torchscript import host
 from spotweld._torchscript.graph import Block, Builder, Parameter
 from spotweld._torchscript.shortcut import add_shortcut
-from spotweld._dynamo.host_graph import location_of
 
 # Python's operators that the executor knows. It calls them itself for what it cannot do exactly.
 _OPERATORS: dict[object, str] = {

@@ -11,11 +11,10 @@ import torch
 from torch.jit._state import _get_script_class
 
 from spotweld import _core
-from spotweld._torch import devices
-from spotweld._torch import host
-from spotweld._torchscript import linking, sharing
 from spotweld._options import Options
+from spotweld._torch import devices, host
 from spotweld._torch.connection import HOST
+from spotweld._torchscript import linking, sharing
 
 Tensor = torch.Tensor
 Device = torch.device

@@ -10,9 +10,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from spotweld import _core
-from spotweld._torch import devices
-from spotweld._torch import host
-from spotweld._torch import probe
+from spotweld._torch import devices, host, probe
 from spotweld._torch.fragment import Refusal
 from spotweld._torchscript import casts
 

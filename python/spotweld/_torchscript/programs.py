@@ -11,9 +11,9 @@ from torch.jit._recursive import wrap_cpp_module
 from torch.jit._script import RecursiveScriptModule
 
 from spotweld import _core, _options
-from spotweld._torchscript import exported, files, host, torchscript
 from spotweld._options import Options, current_options
 from spotweld._torch.connection import HOST
+from spotweld._torchscript import exported, files, host, torchscript
 
 Overrides = Mapping[str, object]
 _current_block = _options._block.get

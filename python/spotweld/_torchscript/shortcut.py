@@ -27,7 +27,9 @@ def add_shortcut(module: Any, inputs: list[fx.Node], run: Callable[..., Any]) ->
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != count or self is not module or _count_hooks(self) != hooks:
             return whole_call(self, *args, **kwargs)
-        signature = tuple([(x.shape, x.stride()) if type(x) is torch.Tensor else None for x in args])
+        signature = tuple(
+            [(x.shape, x.stride()) if type(x) is torch.Tensor else None for x in args]
+        )
         if signature not in accepted or "forward" in self.__dict__ or torch.compiler.is_compiling():
             result = whole_call(self, *args, **kwargs)
             if None not in signature and len(accepted) < _MOST_SIGNATURES:
@@ -72,7 +74,9 @@ def _gatherer(module: nn.Module, inputs: list[fx.Node]) -> Callable[..., Any]:
         if node.op == "get_attr":
             path, _, name = str(node.target).rpartition(".")
             owner = module.get_submodule(path)
-            stores = (x for x in ("_parameters", "_buffers", "_modules") if name in getattr(owner, x))
+            stores = (
+                x for x in ("_parameters", "_buffers", "_modules") if name in getattr(owner, x)
+            )
             values[node] = member(path, next(stores, "__dict__"), name)
     graph.output(tuple(values[node] for node in inputs))
     return fx.GraphModule({}, graph).forward

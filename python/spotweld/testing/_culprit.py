@@ -11,10 +11,10 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from spotweld._torch.examples import tensors_in
-from spotweld._explain.explainer import Explainer, compile_apart
 from spotweld._dynamo.host_graph import location_of
 from spotweld._dynamo.survey import name_of
+from spotweld._explain.explainer import Explainer, compile_apart
+from spotweld._torch.examples import tensors_in
 from spotweld.testing._compare import first_difference
 from spotweld.testing._copies import Copier
 from spotweld.testing._observe import Call, observe

@@ -14,13 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from spotweld import _core
-from spotweld._torch import devices
-from spotweld._torch import host
+from spotweld._options import Options
+from spotweld._torch import devices, host
+from spotweld._torch.connection import HOST
 from spotweld._torch.examples import tensors_in
 from spotweld._torch.fragment import Fragment, FragmentBuilder
-from spotweld._options import Options
 from spotweld._torch.probe import operands_of
-from spotweld._torch.connection import HOST
 
 # What a random op returned, and what it left in the operands that it writes to.
 Draw = tuple[Any, list[torch.Tensor]]

@@ -122,7 +122,8 @@ BackwardGraph instantiate(const Backward& backward,
       arguments, [](const auto& argument) { return argument && argument->needs_gradient; }));
 
   Extractor extractor(backward, graph);
-  for (const NodeId cotangent_slot : backward.all_cotangent_slots) extractor.close_cotangent_slot(cotangent_slot);
+  for (const NodeId cotangent_slot : backward.all_cotangent_slots)
+    extractor.close_cotangent_slot(cotangent_slot);
   for (size_t i = 0; i < arguments.size(); ++i) {
     Boundary::Argument& role = result.boundary.arguments.emplace_back();
     const std::optional<BackwardArgument>& given = arguments[i];

@@ -16,8 +16,8 @@ struct Reading {
 
 /// The user may change a tensor between the two passes without autograd's knowing, through `.data`
 /// or NumPy. Eager's derivatives then read the new contents of what they saved, but the results of
-/// earlier ops stay as they were. So only a derivative may read such a tensor late: a result that is
-/// recomputed needs a copy.
+/// earlier ops stay as they were. So only a derivative may read such a tensor late: a result that
+/// is recomputed needs a copy.
 class Readings {
  public:
   Readings() = default;

@@ -149,8 +149,10 @@ class Recorder {
     Record& record = records_.emplace_back();
     Backward& backward = record.backward;
     record.outputs = outputs;
-    for (const NodeId node : nodes) backward.cotangent_slots.push_back(sweep.cotangent_slots.at(node));
-    for (const auto& [node, cotangent_slot] : sweep.cotangent_slots) backward.all_cotangent_slots.push_back(cotangent_slot);
+    for (const NodeId node : nodes)
+      backward.cotangent_slots.push_back(sweep.cotangent_slots.at(node));
+    for (const auto& [node, cotangent_slot] : sweep.cotangent_slots)
+      backward.all_cotangent_slots.push_back(cotangent_slot);
     for (const auto& [source, gradient] : sweep.gradients) {
       const Resident& resident = residents_.at(source);
       record.inputs.push_back(resident.port);

@@ -75,7 +75,8 @@ class Sweeper {
   }
 
   void open_cotangent_slot(NodeId id) {
-    if (!sweep_.cotangent_slots.contains(id)) pending_[id].push_back(Box::whole(cotangent_slot_for(id)));
+    if (!sweep_.cotangent_slots.contains(id))
+      pending_[id].push_back(Box::whole(cotangent_slot_for(id)));
   }
 
   void name_origin() {

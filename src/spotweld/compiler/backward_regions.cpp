@@ -45,7 +45,7 @@ std::vector<PlannedRecord> plan_backward(Decomposed& forward, std::span<const Do
       if (is_exclusive && is_ours) expendable.push_back(i);
     }
     const Region::GraphSource lower = [backward =
-                                        record.backward](std::span<const ArgumentSpec> specs) {
+                                           record.backward](std::span<const ArgumentSpec> specs) {
       return lower_backward(backward, specs);
     };
     const auto keeping = std::make_shared<Region>(lower, target, options, std::vector<int>());
@@ -57,7 +57,8 @@ std::vector<PlannedRecord> plan_backward(Decomposed& forward, std::span<const Do
   return planned;
 }
 
-std::vector<KernelReport> report_backward(const Specialization& plan, std::span<const Argument> arguments) {
+std::vector<KernelReport> report_backward(const Specialization& plan,
+                                          std::span<const Argument> arguments) {
   const auto like = [&](Port port) -> Argument {
     if (port.side == Port::Side::Argument) {
       const Argument& argument = arguments[port.index];
@@ -78,7 +79,8 @@ std::vector<KernelReport> report_backward(const Specialization& plan, std::span<
     std::vector<Argument> given;
     for (const autodiff::Saved& saved : record.saved) given.push_back(like(saved.port));
     for (const int output : record.outputs) given.push_back(like({Port::Side::Output, output}));
-    given.resize(record.saved.size() + record.backward.cotangent_slots.size(), {.is_tensor = false});
+    given.resize(record.saved.size() + record.backward.cotangent_slots.size(),
+                 {.is_tensor = false});
     std::ranges::move(planned->last_backward->plan_for(given)->executable.report(),
                       std::back_inserter(reports));
   }

@@ -12,6 +12,7 @@ std::vector<PlannedRecord> plan_backward(Decomposed& forward, std::span<const Do
                                          Target& target, const Options& options);
 
 /// The kernels of a plan's backward pass, if each output gets a cotangent that is laid out like it.
-std::vector<KernelReport> report_backward(const Specialization& plan, std::span<const Argument> arguments);
+std::vector<KernelReport> report_backward(const Specialization& plan,
+                                          std::span<const Argument> arguments);
 
 }  // namespace spotweld

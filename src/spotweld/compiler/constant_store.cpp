@@ -6,9 +6,8 @@
 
 namespace spotweld {
 
-std::shared_ptr<const ConstantStore::Values> ConstantStore::values_for(const FrozenValues& frozen,
-                                                                       std::span<void* const> arguments,
-                                                                       Threads& threads) {
+std::shared_ptr<const ConstantStore::Values> ConstantStore::values_for(
+    const FrozenValues& frozen, std::span<void* const> arguments, Threads& threads) {
   const ForkDelay delay;
   thread_local CacheKey key;
   key.assign(1, frozen.id);

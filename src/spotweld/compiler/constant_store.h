@@ -9,8 +9,8 @@
 
 namespace spotweld {
 
-/// The values that Options::freeze computes ahead, for one set of constant arguments. The plans of a
-/// region share those that they have in common, such as packed weights. The host drops the store
+/// The values that Options::freeze computes ahead, for one set of constant arguments. The plans of
+/// a region share those that they have in common, such as packed weights. The host drops the store
 /// when it frees one of those arguments. Thread-safe.
 class ConstantStore {
  public:
@@ -18,8 +18,8 @@ class ConstantStore {
   using Values = std::vector<std::shared_ptr<std::byte>>;
 
   /// Computes what is missing from the addresses of a call's arguments.
-  std::shared_ptr<const Values> values_for(const FrozenValues& frozen, std::span<void* const> arguments,
-                                           Threads& threads);
+  std::shared_ptr<const Values> values_for(const FrozenValues& frozen,
+                                           std::span<void* const> arguments, Threads& threads);
 
  private:
   static constexpr size_t kMostPlans = 256;

@@ -96,8 +96,8 @@ struct Executable::State {
     const std::vector<int> settled = count_settled_checks(sequence);
     int64_t scratch_bytes = 0;
     for (PlannedKernel& planned : sequence.kernels) {
-      StepSource& source =
-          sources.emplace_back(StepSource{std::move(planned.ops), std::move(planned.flow), planned.origin, planned.flops});
+      StepSource& source = sources.emplace_back(StepSource{
+          std::move(planned.ops), std::move(planned.flow), planned.origin, planned.flops});
       Step step{{}, DeviceLaunch(), settled[plan.steps.size()]};
       if (planned.call) {
         source.call = &calls[planned.call->callee];
@@ -199,7 +199,8 @@ std::span<const Symbol> Executable::symbols() const { return state_->symbols; }
 void Executable::run(const Memory& memory, Threads& threads, Profiler* profiler,
                      const std::function<void()>& poll) const {
   const State& state = *state_;
-  if (!state.interpreted) return run_plan(state.plan, state.symbols, memory, threads, profiler, poll);
+  if (!state.interpreted)
+    return run_plan(state.plan, state.symbols, memory, threads, profiler, poll);
   const ProfiledRange range(profiler, [] { return kernel_name("interpreter", {}); });
   ++stats().launched;
   interpret(*state.interpreted, memory);
@@ -216,10 +217,19 @@ std::vector<KernelReport> Executable::report() const {
   std::vector<KernelReport> reports;
   for (const StepSource& source : state_->sources) {
     if (const ScheduledKernel* kernel = source.kernel.get()) {
-      reports.push_back({source.ops, source.schedule(), kernel->ir(), kernel->source(),
-                         kernel->grids(), kernel->traffic(), source.flow, source.origin, {}, source.flops});
+      reports.push_back({source.ops,
+                         source.schedule(),
+                         kernel->ir(),
+                         kernel->source(),
+                         kernel->grids(),
+                         kernel->traffic(),
+                         source.flow,
+                         source.origin,
+                         {},
+                         source.flops});
       for (const auto* edges : {&source.flow.reads, &source.flow.writes}) {
-        for (const Dataflow::Edge& edge : *edges) reports.back().bytes += element_count(edge.sizes) * byte_size(edge.dtype);
+        for (const Dataflow::Edge& edge : *edges)
+          reports.back().bytes += element_count(edge.sizes) * byte_size(edge.dtype);
       }
       if (const auto* launch = std::get_if<Launch>(&plan().steps[reports.size() - 1].work))
         reports.back().tasks = launch->pieces.most_tasks;

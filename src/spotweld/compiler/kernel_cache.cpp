@@ -3,10 +3,10 @@
 #include <atomic>
 #include <chrono>
 
+#include "spotweld/compiler/disk_cache.h"
 #include "spotweld/platform/background_jobs.h"
 #include "spotweld/platform/dump.h"
 #include "spotweld/platform/fork.h"
-#include "spotweld/compiler/disk_cache.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld {
@@ -58,7 +58,7 @@ std::shared_ptr<const Code> code_for(const Compilable& kernel) {
   std::shared_ptr<Entry> entry = cache().find(kernel.key());
   if (!entry) {
     background_jobs::run_now(kernel.key(),
-                     [&] { entry = find_or_add(kernel, DiskCache::from_environment()); });
+                             [&] { entry = find_or_add(kernel, DiskCache::from_environment()); });
   }
   if (entry->was_used.exchange(true)) ++stats().reused;
   return entry->code;

@@ -76,7 +76,10 @@ std::optional<Value> offer_product(Graph& graph, const Node& node, const Target&
   enum Role : uint8_t { Stack, Rows, Columns, Summed };
   std::array<Dims, 4> by_role;
   for (size_t k = 0; k < loops.size(); ++k) {
-    const Role role = k >= node.rank() ? Summed : !contains(right, k) ? Rows : contains(left, k) ? Stack : Columns;
+    const Role role = k >= node.rank()      ? Summed
+                      : !contains(right, k) ? Rows
+                      : contains(left, k)   ? Stack
+                                            : Columns;
     by_role.at(role).push_back(static_cast<int64_t>(k));
   }
   const auto sizes_of = [&](const Dims& which) {
@@ -92,7 +95,8 @@ std::optional<Value> offer_product(Graph& graph, const Node& node, const Target&
   };
   const auto matrices = [&](Role first, Role second) {
     Dims sizes = sizes_of(by_role[Stack]);
-    for (const Role role : {first, second}) sizes.push_back(element_count(sizes_of(by_role.at(role))));
+    for (const Role role : {first, second})
+      sizes.push_back(element_count(sizes_of(by_role.at(role))));
     return TensorType{node.dtype, Layout::contiguous(sizes)};
   };
   TypedCall call{{std::string(kProductOp), {{Ref{0}}, {Ref{1}}}},

@@ -4,6 +4,9 @@
 #include <limits>
 #include <utility>
 
+#include "spotweld/compiler/backward_regions.h"
+#include "spotweld/compiler/kernel_cache.h"
+#include "spotweld/compiler/signature.h"
 #include "spotweld/ir/printer.h"
 #include "spotweld/kernel/target.h"
 #include "spotweld/passes/constants.h"
@@ -11,9 +14,6 @@
 #include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/dump.h"
 #include "spotweld/platform/fork.h"
-#include "spotweld/compiler/backward_regions.h"
-#include "spotweld/compiler/kernel_cache.h"
-#include "spotweld/compiler/signature.h"
 #include "spotweld/runtime/stats.h"
 #include "spotweld/support/lru_cache.h"
 
@@ -108,7 +108,8 @@ struct Region::State {
 
   /// A program that records gradients or writes to a buffer is not frozen in those.
   FrozenValues freeze(Decomposed& decomposed, std::span<const ArgumentSpec> specs) const {
-    if (constants.empty() || decomposed.graph.keeps_markers() || !decomposed.offers.empty()) return {};
+    if (constants.empty() || decomposed.graph.keeps_markers() || !decomposed.offers.empty())
+      return {};
     const auto base_of = [&](int argument) { return std::get<TensorSpec>(specs[argument]).base; };
     std::vector<int> unwritten = constants;
     std::erase_if(unwritten, [&](int argument) {
@@ -156,15 +157,16 @@ struct Region::State {
         if (circumstances.numbers[i].varies) numbers.push_back(i);
       }
       if (target.device() != kCpu) std::ranges::copy(numbers, std::back_inserter(host_scalars));
-      return Specialization{Executable(decomposed.graph, target, options, donations, decomposed.offers),
-                  std::move(decomposed.returned),
-                  std::move(decomposed.versioned),
-                  decomposed.seed_count,
-                  std::move(records),
-                  std::move(decomposed.replays),
-                  std::move(host_scalars),
-                  std::move(numbers),
- std::move(frozen)};
+      return Specialization{
+          Executable(decomposed.graph, target, options, donations, decomposed.offers),
+          std::move(decomposed.returned),
+          std::move(decomposed.versioned),
+          decomposed.seed_count,
+          std::move(records),
+          std::move(decomposed.replays),
+          std::move(host_scalars),
+          std::move(numbers),
+          std::move(frozen)};
     } catch (const SplitError& error) {
       return Refusal{error.what(), error.split};
     } catch (const Error& error) {
@@ -175,13 +177,18 @@ struct Region::State {
 };
 
 Region::Region(GraphSource lower, Target& target, const Options& options, std::vector<int> donated)
-    : state_(new State{[lower = std::move(lower)](std::span<const ArgumentSpec> specs,
-                                                  Circumstances& /*unused*/) { return lower(specs); },
-                       target, options, std::move(donated), false, Signatures(0),
-                       LruCache<const Decision>(plans_to_keep(std::numeric_limits<size_t>::max()))}) {}
+    : state_(
+          new State{[lower = std::move(lower)](std::span<const ArgumentSpec> specs,
+                                               Circumstances& /*unused*/) { return lower(specs); },
+                    target, options, std::move(donated), false, Signatures(0),
+                    LruCache<const Decision>(plans_to_keep(std::numeric_limits<size_t>::max()))}) {}
 
 Region::Region(Program program, Target& target, const Options& options, std::vector<int> donated)
-    : state_(new State{{}, target, options, std::move(donated), !program.is_standalone && may_mutate(program),
+    : state_(new State{{},
+                       target,
+                       options,
+                       std::move(donated),
+                       !program.is_standalone && may_mutate(program),
                        Signatures(program.argument_count),
                        LruCache<const Decision>(plans_to_keep(program.calls.size()))}) {
   program.residence.conventions.masks_bad_indices = target.device() != kCpu;
@@ -203,7 +210,8 @@ std::shared_ptr<const Decision> Region::decide(std::span<const Argument> argumen
                                                const Modes* modes) {
   const ForkDelay delay;
   Signatures& signatures = state_->signatures;
-  const auto overlaps = state_->may_write_to_overlaps ? find_overlaps(arguments) : std::vector<Overlap>();
+  const auto overlaps =
+      state_->may_write_to_overlaps ? find_overlaps(arguments) : std::vector<Overlap>();
   thread_local CacheKey key;
   signatures.write_key(arguments, overlaps, modes, key);
   if (auto decision = state_->decisions.find(key)) return decision;
@@ -219,7 +227,7 @@ std::shared_ptr<const Decision> Region::decide(std::span<const Argument> argumen
 }
 
 std::shared_ptr<const Specialization> Region::plan_for(std::span<const Argument> arguments,
-                                             const Modes* modes) {
+                                                       const Modes* modes) {
   std::shared_ptr<const Decision> decision = decide(arguments, modes);
   const Specialization* plan = std::get_if<Specialization>(decision.get());
   if (plan == nullptr) fail(ErrorKind::Unsupported, "{}", std::get<Refusal>(*decision).reason);

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "spotweld/autodiff/records.h"
+#include "spotweld/compiler/executable.h"
 #include "spotweld/ops/decompose.h"
 #include "spotweld/ops/split.h"
-#include "spotweld/compiler/executable.h"
 
 namespace spotweld {
 
@@ -44,7 +44,8 @@ struct PlannedRecord {
 struct FrozenValues {
   int64_t id = 0;  ///< No other plan has it.
   Target* target = nullptr;
-  std::vector<Graph> graphs = {};  ///< Their outputs are the plan's last arguments, after any seeds.
+  std::vector<Graph> graphs =
+      {};  ///< Their outputs are the plan's last arguments, after any seeds.
 };
 
 /// How to run a region on one signature. The host allocates `executable.outputs()`, runs it on the
@@ -54,7 +55,7 @@ struct Specialization {
   Executable executable;
   std::vector<Returned> returned;
   std::vector<int> written;  ///< The arguments whose versions the host bumps.
-  int seed_count = 0;  ///< See Decomposed::seed_count.
+  int seed_count = 0;        ///< See Decomposed::seed_count.
   std::vector<PlannedRecord> records = {};
   std::vector<Replay> replays = {};
   std::vector<int> host_scalars = {};  ///< For `Executable::enqueue`.
@@ -90,7 +91,7 @@ class Region {
                                          const Modes* modes = nullptr);
   /// The same, but a refusal is thrown too, as Unsupported.
   std::shared_ptr<const Specialization> plan_for(std::span<const Argument> arguments,
-                                       const Modes* modes = nullptr);
+                                                 const Modes* modes = nullptr);
 
   /// Starts to compile, on other threads, the kernels that a call with such arguments would need.
   /// They are taken not to overlap, and need no `data`. It throws nothing that the call would.

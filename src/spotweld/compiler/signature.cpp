@@ -65,8 +65,8 @@ bool Signatures::varies(size_t argument, Scalar number) const {
 }
 
 void Signatures::write_key(std::span<const Argument> arguments,
-                           const std::vector<Overlap>& overlaps, const Modes* modes,
-                           CacheKey& key, const Circumstances* planned) const {
+                           const std::vector<Overlap>& overlaps, const Modes* modes, CacheKey& key,
+                           const Circumstances* planned) const {
   int64_t state = flushes_subnormals() ? 1 : 0;
   for (const Mode mode : kModes) {
     const bool is_asked = is_asked_.at(static_cast<size_t>(mode)).load(std::memory_order_relaxed);

@@ -24,7 +24,8 @@ double measure_peak_flops(Threads& threads) {
   Variables variables;
   for (int i = 0; i < kTotals; ++i) variables.push_back(&(totals.at(i) = b.load(vector, slot(i))));
   b.repeat(b.i64(kSteps), variables, [&](Reg /*step*/) {
-    for (Reg& total : totals) total = emit_function(b, Fn::Fma, DType::F32, DType::F32, std::array{factor, factor, total});
+    for (Reg& total : totals)
+      total = emit_function(b, Fn::Fma, DType::F32, DType::F32, std::array{factor, factor, total});
   });
   for (int i = 0; i < kTotals; ++i) b.store(totals.at(i), slot(i));
   LLVMBuildRetVoid(b);

@@ -17,7 +17,7 @@ struct Schedule {
 
   std::string_view name;
   SmallVector<Decline, 8> declined;  ///< The schedules that were asked before this one.
-  std::vector<AxisId> order;  ///< Every axis, outermost first; the row axes lead.
+  std::vector<AxisId> order;         ///< Every axis, outermost first; the row axes lead.
   int row_count = 0;
   int parallel_count = 0;  ///< Tasks share out the points of this many leading axes.
   AxisSet vector_axes = 0;

@@ -9,10 +9,10 @@
 #include "spotweld/cpu/pieces.h"
 #include "spotweld/cpu/tiles/emit.h"
 #include "spotweld/kernel/printer.h"
-#include "spotweld/platform/dump.h"
 #include "spotweld/kernel/symbolic.h"
 #include "spotweld/kernel/verifier.h"
 #include "spotweld/math/expand_kernel.h"
+#include "spotweld/platform/dump.h"
 #include "spotweld/platform/executable_memory.h"
 
 namespace spotweld::cpu {
@@ -50,7 +50,9 @@ class CpuKernel : public ScheduledKernel {
 
  protected:
   CpuKernel(const Machine& machine, SymbolicKernel symbolic)
-      : symbolic_(std::move(symbolic)), key_{static_cast<int64_t>(machine.digest)}, machine_(machine) {
+      : symbolic_(std::move(symbolic)),
+        key_{static_cast<int64_t>(machine.digest)},
+        machine_(machine) {
     append_structure(symbolic_.kernel, key_);
   }
 
@@ -109,16 +111,20 @@ class LoopKernel final : public CpuKernel {
 class TiledKernel final : public CpuKernel {
  public:
   TiledKernel(const Kernel& kernel, TileSchedule schedule, const Machine& machine)
-      : CpuKernel(machine, make_symbolic(kernel, schedule.vector_axes())), schedule_(std::move(schedule)) {
+      : CpuKernel(machine, make_symbolic(kernel, schedule.vector_axes())),
+        schedule_(std::move(schedule)) {
     schedule_.rename_axes(symbolic_.axis_of);
     schedule_.append_to(key_);
   }
 
   std::optional<Launch> launch() const override {
-    Launch launch{symbolic_.buffers, symbolic_.parameters, {}, schedule_.local_bytes, schedule_.pieces};
-    const auto numbers = std::bit_cast<std::array<int64_t, sizeof(TileNumbers) / 8>>(schedule_.numbers);
+    Launch launch{
+        symbolic_.buffers, symbolic_.parameters, {}, schedule_.local_bytes, schedule_.pieces};
+    const auto numbers =
+        std::bit_cast<std::array<int64_t, sizeof(TileNumbers) / 8>>(schedule_.numbers);
     launch.parameters.insert(launch.parameters.end(), numbers.begin(), numbers.end());
-    launch.parameters.insert(launch.parameters.end(), schedule_.tables.begin(), schedule_.tables.end());
+    launch.parameters.insert(launch.parameters.end(), schedule_.tables.begin(),
+                             schedule_.tables.end());
     return launch;
   }
 
@@ -136,11 +142,14 @@ class TiledKernel final : public CpuKernel {
 
 }  // namespace
 
-std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Machine& machine, const Limits& limits) {
+std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Machine& machine,
+                                             const Limits& limits) {
   PassDump dump;
   const char* objection = nullptr;
   std::optional<TileSchedule> tiles = schedule_tiles(kernel, machine, objection);
-  dump.after("try tiles", [&] { return tiles ? to_string(*tiles) : fmt::format("tiles decline: {}\n", objection); });
+  dump.after("try tiles", [&] {
+    return tiles ? to_string(*tiles) : fmt::format("tiles decline: {}\n", objection);
+  });
   if (tiles) return std::make_unique<TiledKernel>(kernel, std::move(*tiles), machine);
   Schedule schedule = schedule_kernel(kernel, machine, limits);
   return std::make_unique<LoopKernel>(kernel, std::move(schedule), machine);

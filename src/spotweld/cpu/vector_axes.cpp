@@ -57,7 +57,8 @@ class CostModel {
       if ((effect.axes & vectors) == 0) continue;
       const double extent = kernel_.volume(effect.axes & vectors);
       const bool is_partial = !has_masks_ && extent <= kShortStride && extent < lanes_;
-      total += kernel_.volume(effect.axes & ~vectors) * (is_partial ? kPartialStoreCost : kLoopCost);
+      total +=
+          kernel_.volume(effect.axes & ~vectors) * (is_partial ? kPartialStoreCost : kLoopCost);
     }
     return total;
   }
@@ -112,7 +113,8 @@ AxisSet serial_axes(const Kernel& kernel) {
   return serial;
 }
 
-AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elements, bool has_masks) {
+AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elements,
+                           bool has_masks) {
   const CostModel model(kernel, lanes, table_elements, has_masks);
   std::vector<AxisId> candidates = memory_order(kernel);
   std::ranges::reverse(candidates);

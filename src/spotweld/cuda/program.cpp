@@ -1,7 +1,7 @@
 #include "spotweld/cuda/program.h"
 
-#include "spotweld/cuda/code.h"
 #include "spotweld/compiler/kernel_cache.h"
+#include "spotweld/cuda/code.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld::cuda {

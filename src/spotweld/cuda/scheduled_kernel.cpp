@@ -90,7 +90,7 @@ class CudaKernel final : public ScheduledKernel, DeviceKernel {
 }  // namespace
 
 std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Properties& properties,
-                                    const Compiler& compiler, const Device* device) {
+                                             const Compiler& compiler, const Device* device) {
   return std::make_unique<CudaKernel>(std::move(kernel), properties, compiler, device);
 }
 

@@ -7,6 +7,6 @@ namespace spotweld::cuda {
 
 /// Schedules a kernel. With no `device`, it can be compiled and described but not run.
 std::unique_ptr<ScheduledKernel> make_kernel(Kernel kernel, const Properties& properties,
-                                    const Compiler& compiler, const Device* device);
+                                             const Compiler& compiler, const Device* device);
 
 }  // namespace spotweld::cuda

@@ -60,8 +60,8 @@ void Flow::add_region(std::span<const KernelReport> kernels, const HostTensors& 
   }
   std::map<std::pair<Place, int>, Writers> inside;
   for (const KernelReport& kernel : kernels) {
-    const int step =
-        steps_.add({Vertex::Kind::Kernel, kernel.schedule, kernel.ops, "", kernel.flow.saved_bytes});
+    const int step = steps_.add(
+        {Vertex::Kind::Kernel, kernel.schedule, kernel.ops, "", kernel.flow.saved_bytes});
     for (const Dataflow::Edge& tensor : kernel.flow.reads) {
       const auto found = inside.find({tensor.place, tensor.index});
       // An argument is read as it was before the region, except by a scatter that adds to it.

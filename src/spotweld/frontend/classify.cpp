@@ -42,18 +42,20 @@ void find_library(const Program& program, std::span<const ArgumentSpec> argument
   }
 }
 
-void describe(const Decomposed& decomposed, std::span<const ArgumentSpec> arguments, OpFacts& facts) {
+void describe(const Decomposed& decomposed, std::span<const ArgumentSpec> arguments,
+              OpFacts& facts) {
   const Graph& graph = decomposed.graph;
   std::vector<TensorType> outputs;
   for (const Result& result : graph.results()) {
     const Node& node = graph[result.node];
-    if (result.argument == Result::kFresh) outputs.push_back({node.dtype, {node.sizes, result.strides}});
+    if (result.argument == Result::kFresh)
+      outputs.push_back({node.dtype, {node.sizes, result.strides}});
   }
   NodeFacts& node = facts.node;
   for (const Returned& named : decomposed.returned) {
     using enum Returned::From;
-    const Returned& returned =
-        facts.returned.emplace_back(named.from == Result ? decomposed.returned[named.index] : named);
+    const Returned& returned = facts.returned.emplace_back(
+        named.from == Result ? decomposed.returned[named.index] : named);
     TensorType& type = facts.results.emplace_back(TensorType{DType::Bool, {{0}, {1}}});
     if (returned.from == Argument) {
       const auto& tensor = std::get<TensorSpec>(arguments[returned.index]);
@@ -98,7 +100,8 @@ OpFacts classify(const Program& program, std::span<const ArgumentSpec> arguments
     is_wanted = facts.library == nullptr;
     describe(decompose(program, arguments, {}, {}, circumstances), arguments, facts);
   } catch (const Error& error) {
-    const bool is_ours = error.kind() == ErrorKind::Unsupported || error.kind() == ErrorKind::Internal;
+    const bool is_ours =
+        error.kind() == ErrorKind::Unsupported || error.kind() == ErrorKind::Internal;
     return {facts.library != nullptr ? facts.refusal : error.what(), is_wanted && is_ours};
   }
   if (misuses_stray_tensor(arguments, facts.node)) return {std::string(kSeveralDevices)};

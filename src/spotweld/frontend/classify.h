@@ -27,8 +27,8 @@ struct OpFacts {
   bool may_fail = false;  ///< It checks data, such as an index's range.
 };
 
-/// `program` has the calls that the op comes to. They are decomposed, but not compiled. A mistake in
-/// the arguments is a refusal too, so that the host reports it in its own words.
+/// `program` has the calls that the op comes to. They are decomposed, but not compiled. A mistake
+/// in the arguments is a refusal too, so that the host reports it in its own words.
 OpFacts classify(const Program& program, std::span<const ArgumentSpec> arguments,
                  const Options& options, Circumstances* circumstances = nullptr);
 

@@ -28,7 +28,8 @@ class RegionBuilder {
       }
       // One input stands for all of the caller's memory.
       const bool works = facts.kind == NodeKind::Compute || facts.kind == NodeKind::Fallback;
-      if (graph.keeps_error_order && works && facts_[0].kind == NodeKind::Input) facts.inputs.push_back(0);
+      if (graph.keeps_error_order && works && facts_[0].kind == NodeKind::Input)
+        facts.inputs.push_back(0);
     }
     changes_ = last_changes(facts_);
   }
@@ -84,8 +85,8 @@ class RegionBuilder {
   }
 
   /// A library's results that only one region reads may be overwritten: by its outputs, or else, if
-  /// autograd records it, by gradients. Such a result may be a view of a hidden tensor, so no output
-  /// that takes its memory may reach the caller or autograd, which could notice.
+  /// autograd records it, by gradients. Such a result may be a view of a hidden tensor, so no
+  /// output that takes its memory may reach the caller or autograd, which could notice.
   bool may_donate(const HostStep& step) const {
     const auto could_notice = [&](int user) {
       return user + 1 == std::ssize(graph_.nodes) || node(user).is_tracked;

@@ -1,4 +1,5 @@
-// Turns a host's graph into regions, and the host's own ops between them. Every front end asks here.
+// Turns a host's graph into regions, and the host's own ops between them. Every front end asks
+// here.
 #pragma once
 #include <optional>
 #include <span>
@@ -36,7 +37,8 @@ struct HostGraph {
 struct HostStep {
   std::vector<int> nodes;
   std::optional<Program> program = {};
-  std::vector<int> inputs = {};   ///< Slots: those that its nodes read, and then any other arguments.
+  std::vector<int> inputs =
+      {};  ///< Slots: those that its nodes read, and then any other arguments.
   std::vector<int> outputs = {};  ///< The slots that later steps need.
   // Positions among the inputs.
   std::vector<int> donated = {};  ///< See Region.

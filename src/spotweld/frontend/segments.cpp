@@ -156,7 +156,8 @@ class RegionFormer {
     }
     for (const auto& [device, region] : regions)
       segments_.push_back({true, {region.nodes.begin(), region.nodes.end()}});
-    if (!views.nodes.empty()) segments_.push_back({false, {views.nodes.begin(), views.nodes.end()}});
+    if (!views.nodes.empty())
+      segments_.push_back({false, {views.nodes.begin(), views.nodes.end()}});
   }
 
   std::span<const NodeFacts> nodes_;

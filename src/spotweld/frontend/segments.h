@@ -9,11 +9,11 @@
 namespace spotweld {
 
 enum class NodeKind : uint8_t {
-  Input,    ///< Memory that the caller owns. Any two inputs may overlap on a later call.
-  Compute,  ///< Ours.
-  View,     ///< Ours, but no work: it joins a region only beside a node that computes.
+  Input,     ///< Memory that the caller owns. Any two inputs may overlap on a later call.
+  Compute,   ///< Ours.
+  View,      ///< Ours, but no work: it joins a region only beside a node that computes.
   Fallback,  ///< The host's. It writes to nothing that it did not allocate.
-  Barrier,  ///< The host's, and may do anything: no node moves across it.
+  Barrier,   ///< The host's, and may do anything: no node moves across it.
 };
 
 /// What a front end knows of one node. Nodes are named by their position in program order.

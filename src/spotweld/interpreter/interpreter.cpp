@@ -86,8 +86,9 @@ class NodeEvaluator {
     Elements totals = tabulate([&](const Dims&, size_t) { return Scalar(0).to(wide); });
     const Dims loops = loops_of(node_);
     const auto terms = static_cast<size_t>(element_count(contract.summed));
-    const std::array layouts{seen_through(Layout::contiguous(sizes_of(0)), contract.maps[0], loops),
-                             seen_through(Layout::contiguous(sizes_of(1)), contract.maps[1], loops)};
+    const std::array layouts{
+        seen_through(Layout::contiguous(sizes_of(0)), contract.maps[0], loops),
+        seen_through(Layout::contiguous(sizes_of(1)), contract.maps[1], loops)};
     for_each_position(loops, [&](const Dims& at, size_t number) {
       const auto factor = [&](size_t i) {
         const Layout& layout = layouts.at(i);

@@ -43,7 +43,10 @@ NodeId unmarked(const Graph& graph, NodeId id) {
 
 Layout layout_of_result(const Graph& graph, NodeId project) {
   const Node& node = graph[project];
-  return graph[node.operands[0]].as<prim::Call>()->results()[node.as<prim::Project>()->index].layout;
+  return graph[node.operands[0]]
+      .as<prim::Call>()
+      ->results()[node.as<prim::Project>()->index]
+      .layout;
 }
 
 DimSet varying_dims(const Node& node) {

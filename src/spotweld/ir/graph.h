@@ -82,9 +82,10 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
-/// A sum of products: any matrix product, einsum or convolution. Its loops are the node's dimensions
-/// and then `summed`. At each point of them it multiplies one element of each of its two operands,
-/// which `maps` finds as a View would. The products need not be rounded, and are added in any order.
+/// A sum of products: any matrix product, einsum or convolution. Its loops are the node's
+/// dimensions and then `summed`. At each point of them it multiplies one element of each of its two
+/// operands, which `maps` finds as a View would. The products need not be rounded, and are added in
+/// any order.
 struct Contract {
   Dims summed;
   std::array<View, 2> maps;
@@ -124,10 +125,10 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-/// A base, whose element [p0[i], p1[i], ...] is replaced by values[i]. The operands are a Scatter's,
-/// and then the base. Of several values for one element, the last stays if they differ along one
-/// dimension, and otherwise any does. Where nothing needs the base afterwards, its memory is
-/// updated in place, at the cost of the values alone.
+/// A base, whose element [p0[i], p1[i], ...] is replaced by values[i]. The operands are a
+/// Scatter's, and then the base. Of several values for one element, the last stays if they differ
+/// along one dimension, and otherwise any does. Where nothing needs the base afterwards, its memory
+/// is updated in place, at the cost of the values alone.
 struct Update {
   bool operator==(const Update&) const = default;
 };
@@ -180,11 +181,10 @@ struct Distinct {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce, prim::View,
-                 prim::Contract, prim::Attention, prim::Reshape, prim::Concat, prim::Gather,
-                 prim::Scatter, prim::Update, prim::Check, prim::Call, prim::Project, prim::Custom,
-                 prim::Distinct>;
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce,
+                               prim::View, prim::Contract, prim::Attention, prim::Reshape,
+                               prim::Concat, prim::Gather, prim::Scatter, prim::Update, prim::Check,
+                               prim::Call, prim::Project, prim::Custom, prim::Distinct>;
 
 struct Node {
   Primitive primitive;

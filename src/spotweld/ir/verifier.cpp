@@ -53,7 +53,9 @@ class NodeVerifier {
     expect(sizes == node_.sizes, "the result has the wrong shape");
   }
 
-  void operator()(const prim::View& view) const { expect_within(view, node_.sizes, source(1).sizes); }
+  void operator()(const prim::View& view) const {
+    expect_within(view, node_.sizes, source(1).sizes);
+  }
 
   void operator()(const prim::Contract& contract) const {
     source(2);

@@ -71,8 +71,8 @@ enum class ExprFlag : uint8_t {
   /// A Reduce that sums a Mul of two factors, and need not round the products.
   Contraction,
   /// A Reduce along one axis, with three operands: a score, a value, and how many steps of the axis
-  /// can have a score above -inf. It sums the values, weighted by the softmax of the scores. `id` is
-  /// 1 if scores that are all -inf give 0.
+  /// can have a score above -inf. It sums the values, weighted by the softmax of the scores. `id`
+  /// is 1 if scores that are all -inf give 0.
   Attention,
   Lanes,  ///< A Stage that is filled by vectors, though its axis is read one step at a time.
 };

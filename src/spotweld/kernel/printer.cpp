@@ -25,7 +25,7 @@ class Printer {
   std::string line(const Effect& effect) const {
     const std::string place = fmt::format("buffer{}[{}]", effect.id, sum(effect.index));
     std::string action = fmt::format("{} = {}", place, name(effect.value));
-    if (effect.kind == Effect::Kind::Add) 
+    if (effect.kind == Effect::Kind::Add)
       action = place + (effect.replaces ? " := " : " += ") + name(effect.value);
     if (effect.kind == Effect::Kind::Prefetch) action = "prefetch " + place;
     if (effect.kind == Effect::Kind::Check) {

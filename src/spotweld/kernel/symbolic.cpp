@@ -121,8 +121,8 @@ void append_structure(const Kernel& kernel, CacheKey& key) {
   append(key, kernel.size(), kernel.effects.size());
   for (ExprId id = 0; id < kernel.size(); ++id) {
     const ExprNode& node = kernel[id];
-    append(key, packed(node.kind, node.dtype, node.fn, node.flag), node.id, node.value.bits(), node.bound,
-           node.operands.size());
+    append(key, packed(node.kind, node.dtype, node.fn, node.flag), node.id, node.value.bits(),
+           node.bound, node.operands.size());
     key.insert(key.end(), node.operands.begin(), node.operands.end());
     append_index(key, node.index);
     if (node.kind == ExprKind::Axis) append(key, kernel.axis(node.id).limit);

@@ -40,12 +40,14 @@ class KernelVerifier {
     const auto dtype_of = [&](size_t i) { return kernel_[node.operands[i]].dtype; };
     switch (node.kind) {
       case ExprKind::Constant:
-        return expect(count == 0 && node.value.dtype() == node.dtype, "its value has another dtype");
+        return expect(count == 0 && node.value.dtype() == node.dtype,
+                      "its value has another dtype");
       case ExprKind::Parameter: return expect(count == 0 && node.id >= 0, "it names no parameter");
       case ExprKind::Axis:
         return expect(node.id < kernel_.axis_count() && kernel_.axis(node.id).variable == number_,
                       "it is not the variable of its axis");
-      case ExprKind::Affine: return expect(count == 0 && node.dtype == DType::I64, "it must be i64");
+      case ExprKind::Affine:
+        return expect(count == 0 && node.dtype == DType::I64, "it must be i64");
       case ExprKind::Apply: return check_function(node);
       case ExprKind::Library:
         return expect(count > 2 && dtype_of(0) == DType::Bool && dtype_of(1) == node.dtype,
@@ -92,7 +94,8 @@ class KernelVerifier {
 
   void check(const Effect& effect) const {
     check(effect.index);
-    expect(effect.id >= 0 && exist(effect.axes), "it names a buffer or an axis that does not exist");
+    expect(effect.id >= 0 && exist(effect.axes),
+           "it names a buffer or an axis that does not exist");
     if (effect.kind == Effect::Kind::Prefetch) return;
     effect.for_each_input([&](ExprId input) {
       expect(is_subset(kernel_[input].axes, effect.axes), "it reads an axis outside its loops");
@@ -108,7 +111,8 @@ class KernelVerifier {
   void check(const Index& index) const {
     for (const Index::Term& term : index.terms()) {
       const DType dtype = kernel_[term.atom].dtype;
-      expect(dtype == DType::I64 || dtype == DType::I32, "its index has a term that is no i64 or i32");
+      expect(dtype == DType::I64 || dtype == DType::I32,
+             "its index has a term that is no i64 or i32");
     }
   }
 

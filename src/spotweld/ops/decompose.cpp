@@ -65,7 +65,8 @@ std::optional<Offer> decompose_call(Frame& frame, const Call& call, bool is_offe
 }
 
 Decomposed decompose(const Program& program, std::span<const ArgumentSpec> arguments,
-                     const Options& options, const MayKeep& may_keep, Circumstances* circumstances) {
+                     const Options& options, const MayKeep& may_keep,
+                     Circumstances* circumstances) {
   if (std::ssize(arguments) != program.argument_count) {
     fail(ErrorKind::Value, "the program takes {} arguments, but got {}", program.argument_count,
          arguments.size());

@@ -8,8 +8,8 @@
 
 #include "spotweld/ir/boundary.h"
 #include "spotweld/ops/circumstances.h"
-#include "spotweld/ops/typed_call.h"
 #include "spotweld/ops/program.h"
+#include "spotweld/ops/typed_call.h"
 #include "spotweld/support/options.h"
 
 namespace spotweld {
@@ -55,8 +55,8 @@ struct Decomposed {
   int seed_count = 0;
   Boundary boundary = {};  ///< Only with markers.
   std::vector<Replay> replays = {};
-  std::vector<Offer> offers = {};  ///< Of the calls to offer the target, in program order.
-  std::vector<int> versioned = {};     ///< Those of `written` whose versions the host bumps.
+  std::vector<Offer> offers = {};   ///< Of the calls to offer the target, in program order.
+  std::vector<int> versioned = {};  ///< Those of `written` whose versions the host bumps.
 };
 
 /// Whether the target may want to run an op, such as "layer_norm", whole.

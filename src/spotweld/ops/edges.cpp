@@ -11,9 +11,7 @@ namespace {
 /// Leaves room in a DimSet for the dimensions that decompositions add.
 constexpr size_t kMaxRank = 56;
 
-Value contents_of(Storage& storage) {
-  return cast(storage.read(storage.whole()), storage.dtype());
-}
+Value contents_of(Storage& storage) { return cast(storage.read(storage.whole()), storage.dtype()); }
 
 }  // namespace
 
@@ -179,8 +177,8 @@ void Edges::write_back(Decomposed& decomposed) {
       continue;
     }
     if (!is_nested(storage.whole())) refuse_write(storage, "overwrites an expanded argument");
-    if (storage.is_barely_touched()) 
- refuse_write(storage, "writes to a small part of a large tensor, in training");
+    if (storage.is_barely_touched())
+      refuse_write(storage, "writes to a small part of a large tensor, in training");
     decomposed.replays.push_back({argument, output_of(storage, private_.contains(argument))});
     frame_.written.erase(argument);
   }
@@ -192,7 +190,8 @@ void Edges::finish(const std::vector<Ref>& results, Decomposed& decomposed) {
   for (const Ref ref : results) {
     const Tensor& tensor = tensor_at(ref.id);
     const auto next = static_cast<int>(decomposed.returned.size());
-    const int first = tensor.is_view() ? views.emplace(tensor.identity(), next).first->second : next;
+    const int first =
+        tensor.is_view() ? views.emplace(tensor.identity(), next).first->second : next;
     decomposed.returned.push_back(first == next ? return_result(ref)
                                                 : Returned{Returned::From::Result, first, {}});
   }

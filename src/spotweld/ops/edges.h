@@ -34,8 +34,9 @@ class Edges {
   bool is_abandoned(int argument) const;
   void write_back(Decomposed& decomposed);
   [[noreturn]] void refuse_write(const Storage& storage, const std::string& reason) const;
-  /// The host makes a view from its base after the kernels have run, so the gradients of uses inside
-  /// would never pass through it. If the user can reach it, those uses must take it as an argument.
+  /// The host makes a view from its base after the kernels have run, so the gradients of uses
+  /// inside would never pass through it. If the user can reach it, those uses must take it as an
+  /// argument.
   void require_unused_views(const std::vector<Ref>& results);
   void describe_arguments();
 

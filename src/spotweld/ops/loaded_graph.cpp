@@ -37,8 +37,8 @@ void LoadedGraph::note_use(int number, DType dtype, const Layout& layout) {
 std::vector<TensorType> LoadedGraph::input_types() const {
   std::vector<TensorType> types;
   for (const Argument& argument : arguments_) {
-    types.push_back(
-        {argument.dtype, Layout::contiguous(argument.is_flat ? Dims{argument.span} : argument.layout.sizes)});
+    types.push_back({argument.dtype, Layout::contiguous(argument.is_flat ? Dims{argument.span}
+                                                                         : argument.layout.sizes)});
   }
   return types;
 }

@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-
 #include "spotweld/ops/tensor.h"
 
 namespace spotweld::ops {

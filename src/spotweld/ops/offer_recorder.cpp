@@ -35,9 +35,7 @@ TypedCall describe_call(const Frame& frame, const Call& call, std::vector<Tensor
 }
 
 OfferRecorder::OfferRecorder(Frame& frame, const Call& call)
-    : frame_(frame),
-      seeds_before_(frame.seed_count),
-      offer_{describe_call(frame, call, inputs_)} {
+    : frame_(frame), seeds_before_(frame.seed_count), offer_{describe_call(frame, call, inputs_)} {
   for (TensorType& input : offer_.call.inputs) {
     Layout& layout = input.layout;
     if (!is_dense(layout)) layout.strides = copy_strides(layout);
@@ -61,8 +59,7 @@ std::optional<Offer> OfferRecorder::finish(std::span<const Tensor> results) && {
   for (const Tensor& result : results) {
     const auto is_its_memory = [&](const Tensor& x) { return &x.storage() == &result.storage(); };
     if (result.is_view() || std::ranges::any_of(inputs_, is_its_memory)) return std::nullopt;
-    offer_.call.outputs.push_back(
-        {result.dtype(), {result.sizes(), result.layout().strides}});
+    offer_.call.outputs.push_back({result.dtype(), {result.sizes(), result.layout().strides}});
     offer_.results.push_back(contents_of(result));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "spotweld/ops/typed_call.h"
 #include "spotweld/ops/op_call.h"
+#include "spotweld/ops/typed_call.h"
 
 namespace spotweld::ops {
 

@@ -179,7 +179,7 @@ void OpCall::write_unseen(const Tensor& destination, Value value) const {
   }
   destination.storage().write(layout,
                               broadcast(round_for(value, destination.dtype()), layout.sizes));
-  if (const auto argument = destination.root_argument()) 
+  if (const auto argument = destination.root_argument())
     frame_.written.emplace(*argument, frame_.call);
 }
 

@@ -25,7 +25,7 @@ struct Frame {
   std::map<int, int> written = {};  ///< Mutated arguments, and the first call that writes to each.
   std::set<int> versioned = {};     ///< Those of them whose change autograd learns of.
   int call = 0;                     ///< The one being decomposed.
-  std::set<int> on_cpu = {};  ///< The 0-d arguments of a GPU's program that are on the CPU.
+  std::set<int> on_cpu = {};        ///< The 0-d arguments of a GPU's program that are on the CPU.
   Circumstances* circumstances = nullptr;
   bool is_standalone = false;  ///< See Program::is_standalone.
 

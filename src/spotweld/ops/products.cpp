@@ -46,7 +46,8 @@ Value linear(Value x, const Tensor& weight, const std::optional<Tensor>& bias) {
   if (!bias) return y;
   require_same_dtype(weight, *bias);
   if (broadcast_sizes(y.sizes(), bias->sizes()) != y.sizes())
-    reject("the bias {} does not suit a result of sizes {}", to_string(*bias), to_string(y.sizes()));
+    reject("the bias {} does not suit a result of sizes {}", to_string(*bias),
+           to_string(y.sizes()));
   return y + bias->operand();
 }
 

@@ -30,7 +30,7 @@ struct Call {
   std::vector<Operand> operands;  ///< All of the schema's, in its order, with defaults filled in.
   /// Returned tuples and lists are flattened. Negative while it is not known.
   int result_count = 1;
-  std::string location = {};      ///< "model.py:41", for errors.
+  std::string location = {};  ///< "model.py:41", for errors.
 };
 
 /// Where eager differs between devices, or between versions of PyTorch. The defaults are those of

@@ -53,7 +53,8 @@ DType promote(DType a, DType b) {
 DType common_dtype(const std::vector<Tensor>& operands, DType default_dtype) {
   std::array<std::optional<DType>, 3> tiers;  // With dimensions, 0-d, numbers.
   for (const Tensor& operand : operands) {
-    const DType dtype = operand.is_number() && is_float(operand.dtype()) ? default_dtype : operand.dtype();
+    const DType dtype =
+        operand.is_number() && is_float(operand.dtype()) ? default_dtype : operand.dtype();
     auto& tier = tiers.at(operand.is_number() ? 2 : (operand.rank() == 0 ? 1 : 0));
     tier = promote(tier.value_or(dtype), dtype);
   }

@@ -109,8 +109,8 @@ void require_schema(const Call& call) {
   ensure(!schema.empty(), "tools/list_schemas.py has run since the last op was added");
   const std::vector<std::string_view> parameters = each_parameter(schema);
   if (call.operands.size() != parameters.size()) {
-    fail(ErrorKind::Value, "{}({}) needs exactly {} operands, but got {}", call.op, schema, parameters.size(),
-           call.operands.size());
+    fail(ErrorKind::Value, "{}({}) needs exactly {} operands, but got {}", call.op, schema,
+         parameters.size(), call.operands.size());
   }
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::string_view type = parameters[i].substr(0, parameters[i].find(' '));

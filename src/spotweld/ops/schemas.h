@@ -17,8 +17,8 @@ std::string parameters_in(std::string_view schema);
 /// "Tensor self" and "int dim", without their defaults.
 std::vector<std::string_view> each_parameter(std::string_view parameters);
 
-/// Whether the op table has this op, and was written for this very schema. PyTorch sometimes extends
-/// an op in place, and an operand that the table knows nothing of could change any result.
+/// Whether the op table has this op, and was written for this very schema. PyTorch sometimes
+/// extends an op in place, and an operand that the table knows nothing of could change any result.
 bool is_known_op(std::string_view op, std::string_view schema);
 
 /// Refuses a call of an unknown op, or one whose operands are not those of its schema, in number

@@ -99,7 +99,9 @@ void add_standalone_ops(Table& table) {
   table.add({kGradOp}, grad, Scope::Standalone);
   table.add(
       {"detach_copy"},
-      [](const OpCall& op) { return op.result(detach(op.tensor(0).value()), op.tensor(0).dtype()); },
+      [](const OpCall& op) {
+        return op.result(detach(op.tensor(0).value()), op.tensor(0).dtype());
+      },
       Scope::Standalone);
   table.add(
       {kInputOp}, [](const OpCall& op) { return contiguous_copy(op.tensor(0).value()); },

@@ -4,8 +4,8 @@
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/derivative.h"
-#include "spotweld/ops/typed_call.h"
 #include "spotweld/ops/dependence.h"
+#include "spotweld/ops/typed_call.h"
 
 namespace spotweld::ops {
 namespace {
@@ -141,8 +141,8 @@ Value Storage::read(const Layout& layout) {
     }
   }
   // To autograd, a view is made of the whole tensor as it now is, whose gradient the user may want.
-  const bool needs_history = graph_->keeps_markers() && is_float(dtype_) &&
-                             patches_.size() > (has_base() ? 1U : 0U);
+  const bool needs_history =
+      graph_->keeps_markers() && is_float(dtype_) && patches_.size() > (has_base() ? 1U : 0U);
   if ((needs_history || !partial.empty()) && covers(whole_, layout)) {
     if (!is_best_selected() && merge()) return extract(patches_[0], layout);
     // Writes are usually boxes of the whole tensor, though seldom of another view.

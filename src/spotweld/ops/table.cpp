@@ -39,10 +39,12 @@ Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
 Table build_table() {
   Table table;
   for (const auto add_family :
-       {add_activations, add_attention, add_binary_ops, add_convolutions, add_products, add_standalone_ops, add_copies, add_dropout, add_factories, add_indexing,
-        add_losses, add_normalizations, add_pooling, add_random_ops, add_rearrangements,
-        add_reductions, add_resizing, add_sampling, add_scatters, add_softmax, add_ternary_ops,
-        add_unary_ops, add_views}) {
+       {add_activations, add_attention,      add_binary_ops,     add_convolutions,
+        add_products,    add_standalone_ops, add_copies,         add_dropout,
+        add_factories,   add_indexing,       add_losses,         add_normalizations,
+        add_pooling,     add_random_ops,     add_rearrangements, add_reductions,
+        add_resizing,    add_sampling,       add_scatters,       add_softmax,
+        add_ternary_ops, add_unary_ops,      add_views}) {
     add_family(table);
   }
   // These are made of the others.
@@ -72,7 +74,8 @@ void Table::add(Names names, const Decomposition& decompose) {
 }
 
 void Table::add(Names names, const Decomposition& decompose, const Library& library) {
-  for (const std::string_view name : names) insert(name, {.decompose = decompose, .library = &library});
+  for (const std::string_view name : names)
+    insert(name, {.decompose = decompose, .library = &library});
 }
 
 void Table::add(Names names, const Decomposition& decompose, Scope scope) {

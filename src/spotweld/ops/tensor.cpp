@@ -49,7 +49,8 @@ Value Tensor::value(DType dtype) const {
 
 Value Tensor::operand(DType dtype) const {
   const DType computed = compute_dtype(dtype);
-  if (number_ && is_number_read_ == nullptr) return graph().constant(number_->to(dtype).to(computed));
+  if (number_ && is_number_read_ == nullptr)
+    return graph().constant(number_->to(dtype).to(computed));
   return dtype == this->dtype() ? value(computed) : cast(value(dtype), computed);
 }
 

@@ -45,9 +45,8 @@ std::string_view name_of(const Call& call) {
 }
 
 std::string to_string(const TypedCall& typed) {
-  return fmt::format(
-      "{}({}){}{}", typed.call.op, Speller{typed}.items(typed.call.operands),
-      typed.outputs.empty() ? "" : " -> ", joined(typed.outputs, spell_tensor));
+  return fmt::format("{}({}){}{}", typed.call.op, Speller{typed}.items(typed.call.operands),
+                     typed.outputs.empty() ? "" : " -> ", joined(typed.outputs, spell_tensor));
 }
 
 }  // namespace spotweld

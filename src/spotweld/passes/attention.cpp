@@ -155,8 +155,11 @@ std::optional<Value> as_attention(Graph& graph, const Node& contraction) {
       attention.causal_dim = static_cast<int>(*loop);
       source = scores.operands[1];
     }
-    return graph.add({std::move(attention), contraction.dtype, contraction.sizes,
-                      {source, contraction.operands[1 - i]}, contraction.origin});
+    return graph.add({std::move(attention),
+                      contraction.dtype,
+                      contraction.sizes,
+                      {source, contraction.operands[1 - i]},
+                      contraction.origin});
   }
   return std::nullopt;
 }

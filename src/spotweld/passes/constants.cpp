@@ -20,7 +20,8 @@ int64_t bytes_of(const Node& node) { return node.count() * byte_size(node.dtype)
 
 class Hoister {
  public:
-  Hoister(const Graph& graph, std::span<const int> arguments, int first_argument, const Limits& limits)
+  Hoister(const Graph& graph, std::span<const int> arguments, int first_argument,
+          const Limits& limits)
       : graph_(graph),
         limits_(limits),
         traits_(find_traits(graph, limits, Nesting::Free)),
@@ -31,11 +32,15 @@ class Hoister {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       const auto* input = node.as<prim::Input>();
-      if (node.is<prim::Check>() || (input != nullptr && !std::ranges::binary_search(arguments, input->argument)))
+      if (node.is<prim::Check>() ||
+          (input != nullptr && !std::ranges::binary_search(arguments, input->argument)))
         continue;
-      int64_t bytes = input != nullptr ? span_of(node.sizes, input->strides) * byte_size(node.dtype) : 0;
+      int64_t bytes =
+          input != nullptr ? span_of(node.sizes, input->strides) * byte_size(node.dtype) : 0;
       for (const NodeId operand : node.operands)
-        bytes = std::min(bytes, source_bytes_[operand]) == kVaries ? kVaries : std::max(bytes, source_bytes_[operand]);
+        bytes = std::min(bytes, source_bytes_[operand]) == kVaries
+                    ? kVaries
+                    : std::max(bytes, source_bytes_[operand]);
       source_bytes_[id] = bytes;
     }
   }
@@ -58,7 +63,8 @@ class Hoister {
 
   Value copy(NodeId id) {
     Node node = graph_[id];
-    if (const std::optional<Value> packed = node.is<prim::Contract>() ? with_packed_weight(node) : std::nullopt)
+    if (const std::optional<Value> packed =
+            node.is<prim::Contract>() ? with_packed_weight(node) : std::nullopt)
       return *packed;
     for (NodeId& operand : node.operands) operand = value_of(operand).id();
     frozen_.graph.resume_origin(node.origin);
@@ -68,8 +74,10 @@ class Hoister {
   Value value_of(NodeId id) {
     if (copies_[id].is_defined()) return copies_[id];
     const Node& node = graph_[id];
-    const bool computes = !node.operands.empty() && !node.is<prim::View>() && !node.is<prim::Reshape>();
-    if (!computes || bytes_of(node) > std::max(kSmallBytes, source_bytes_[id])) return copies_[id] = copy(id);
+    const bool computes =
+        !node.operands.empty() && !node.is<prim::View>() && !node.is<prim::Reshape>();
+    if (!computes || bytes_of(node) > std::max(kSmallBytes, source_bytes_[id]))
+      return copies_[id] = copy(id);
     return copies_[id] = hoist(id, std::identity());
   }
 
@@ -114,8 +122,10 @@ class Hoister {
     for (size_t d = 0; d < node.rank(); ++d) columns *= contains(moving, d) ? loops[d] : 1;
     // A narrow weight stays narrow, and overlapping windows are not spread out.
     const auto* map = graph_[weight].as<prim::Map>();
-    if (!is_constant(weight) || (map != nullptr && map->fn == Fn::Cast) || columns * terms > graph_[weight].count() ||
-        (node.count() <= kFewRows * columns && loops.size() == node.rank() + 1 && traits_[weight].strides.back() == 1))
+    if (!is_constant(weight) || (map != nullptr && map->fn == Fn::Cast) ||
+        columns * terms > graph_[weight].count() ||
+        (node.count() <= kFewRows * columns && loops.size() == node.rank() + 1 &&
+         traits_[weight].strides.back() == 1))
       return std::nullopt;
 
     const bool both_move = contains(moving_loops(maps.at(1 - packed), loops), dim);
@@ -135,19 +145,23 @@ class Hoister {
     }
     // The longest sum goes last, since the other factor is most likely contiguous along it.
     const auto summed = std::ranges::lower_bound(order, static_cast<int64_t>(kept));
-    std::stable_sort(summed, order.end(), [&](int64_t a, int64_t b) { return loops[a] < loops[b]; });
+    std::stable_sort(summed, order.end(),
+                     [&](int64_t a, int64_t b) { return loops[a] < loops[b]; });
     order.push_back(static_cast<int64_t>(dim + 1));
 
     const Factor rows{value_of(node.operands[1 - packed]), map_of(1 - packed)};
-    const Value panels = hoist(weight, [&](Value x) { return seen_along({x, map_of(packed)}, loops, order); });
+    const Value panels =
+        hoist(weight, [&](Value x) { return seen_along({x, map_of(packed)}, loops, order); });
     frozen_.graph.resume_origin(node.origin);
-    return reshape(contract(rows, along_loops(panels, order, loops.size()), loops, kept), node.sizes);
+    return reshape(contract(rows, along_loops(panels, order, loops.size()), loops, kept),
+                   node.sizes);
   }
 
   const Graph& graph_;
   const Limits& limits_;
   Table<Traits> traits_;
-  Table<int64_t> source_bytes_;  // By node: the size of the largest constant argument that it reads.
+  Table<int64_t>
+      source_bytes_;  // By node: the size of the largest constant argument that it reads.
   Table<Value> copies_;
   FrozenGraph frozen_;
   int next_argument_;

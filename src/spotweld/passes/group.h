@@ -98,7 +98,7 @@ class Group {
   bool has_running_sums = false;
   /// It is kept free of what cannot run on tiles, for the sake of a contraction.
   bool is_for_tiles = false;
-  std::optional<Tiles> tiles;  ///< Set once it computes one.
+  std::optional<Tiles> tiles;      ///< Set once it computes one.
   std::optional<PlacedCall> call;  ///< Set if the group is that call, and no kernel.
 
  private:

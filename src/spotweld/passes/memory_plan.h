@@ -11,8 +11,8 @@ struct MemoryPlan {
 };
 
 /// Gives each buffer its address. Temporaries that are never alive together share memory. Outputs
-/// exist for the whole run, where eager would allocate them late, so they hold temporaries until they
-/// are written. An output is sure to be aligned only for its own elements, which matters if
+/// exist for the whole run, where eager would allocate them late, so they hold temporaries until
+/// they are written. An output is sure to be aligned only for its own elements, which matters if
 /// `must_align`.
 MemoryPlan plan_memory(const KernelSequence& plan, std::span<const OutputSpec> outputs,
                        bool must_align);

@@ -172,8 +172,8 @@ bool Partitioner::is_read_in_a_pass(NodeId id, const Group& group) const {
   AxisSet reduced = 0;
   for (const Use& use : group.uses) reduced |= use.reduced_over;
   return std::ranges::any_of(demands_[id].uses, [&](UseRef use) {
-    return &groups_[use.group] == &group &&
-           (group.uses[use.use].is_broadcast || (group.space.normalize(reduced) & axes_of(use)) != 0);
+    return &groups_[use.group] == &group && (group.uses[use.use].is_broadcast ||
+                                             (group.space.normalize(reduced) & axes_of(use)) != 0);
   });
 }
 
@@ -283,7 +283,8 @@ Placement add_temporary(Table<Buffer>& buffers, DType dtype, const Dims& sizes, 
 }
 
 std::vector<Group> partition(const Graph& graph, const std::vector<Root>& roots,
-                             Table<Buffer>& buffers, const Limits& limits, const Options& options, Nesting nesting) {
+                             Table<Buffer>& buffers, const Limits& limits, const Options& options,
+                             Nesting nesting) {
   return partitioning::Partitioner(graph, buffers, limits, options, nesting).run(roots);
 }
 

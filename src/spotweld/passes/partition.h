@@ -42,6 +42,6 @@ struct Root {
 /// Buffer n must be argument n. Temporaries are added to `buffers`.
 std::vector<Group> partition(const Graph& graph, const std::vector<Root>& roots,
                              Table<Buffer>& buffers, const Limits& limits, const Options& options,
- Nesting nesting = Nesting::Free);
+                             Nesting nesting = Nesting::Free);
 
 }  // namespace spotweld

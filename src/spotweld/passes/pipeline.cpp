@@ -36,9 +36,11 @@ std::set<int> origins_of(const Graph& graph, const Group& group) {
   return origins;
 }
 
-PlannedKernel plan_tiles(const Graph& graph, const Group& group, Kernel kernel, const Table<Buffer>& buffers) {
+PlannedKernel plan_tiles(const Graph& graph, const Group& group, Kernel kernel,
+                         const Table<Buffer>& buffers) {
   Dataflow flow = dataflow_of(graph, group, kernel, buffers, true);
-  PlannedKernel planned{std::move(kernel), names_of(graph, origins_of(graph, group)), std::move(flow)};
+  PlannedKernel planned{std::move(kernel), names_of(graph, origins_of(graph, group)),
+                        std::move(flow)};
   for (const Use& use : group.uses) {
     if (use.reduced_over == 0) continue;
     planned.origin = graph[use.node].origin;
@@ -82,7 +84,8 @@ std::string verify_and_describe(const Kernel& kernel) {
 /// Buffer `argument_count + n` is result n. A `delayed` one is stored in a temporary, and copied to
 /// its argument after everything else. Gives nothing if reductions must nest less freely.
 std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<BufferId>& delayed,
-                         const Limits& limits, const Options& options, Nesting nesting) {
+                                        const Limits& limits, const Options& options,
+                                        Nesting nesting) {
   KernelSequence plan;
   for (int argument = 0; argument < graph.argument_count(); ++argument) {
     plan.buffers.add({Buffer::Kind::Argument, argument});
@@ -139,7 +142,11 @@ std::optional<KernelSequence> plan_once(const Graph& graph, const std::set<Buffe
                               ? split_running_sums(std::move(whole), plan.buffers)
                               : split_reductions(std::move(whole), plan.buffers, limits)) {
       Dataflow flow = dataflow_of(graph, group, kernel, plan.buffers, plan.kernels.size() == first);
-      plan.kernels.push_back({std::move(kernel), names_of(graph, origins), std::move(flow), {}, origins.empty() ? -1 : *origins.begin()});
+      plan.kernels.push_back({std::move(kernel),
+                              names_of(graph, origins),
+                              std::move(flow),
+                              {},
+                              origins.empty() ? -1 : *origins.begin()});
     }
     dump.after("split reductions", [&] {
       if (plan.kernels.size() == first + 1) return std::string("still one kernel\n");

@@ -26,7 +26,7 @@ struct PlannedKernel {
   std::vector<std::string> ops;  ///< The user's ops that it computes, in program order.
   Dataflow flow = {};
   std::optional<PlannedCall> call = {};
-  int origin = -1;  ///< That of its contraction, or else of its first op.
+  int origin = -1;   ///< That of its contraction, or else of its first op.
   double flops = 0;  ///< Of its contractions.
 };
 

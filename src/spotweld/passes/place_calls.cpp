@@ -8,8 +8,8 @@ namespace spotweld::partitioning {
 GroupId Partitioner::group_of_call(NodeId id) {
   const auto [known, is_new] = calls_.emplace(id, groups_.count());
   if (is_new) {
-    groups_[add_group({})].call =
-        PlacedCall{id, {}, decltype(PlacedCall::results)(graph_[id].as<prim::Call>()->results().size())};
+    groups_[add_group({})].call = PlacedCall{
+        id, {}, decltype(PlacedCall::results)(graph_[id].as<prim::Call>()->results().size())};
   }
   return known->second;
 }
@@ -26,8 +26,9 @@ Placement Partitioner::stored_as(NodeId id, const Layout& layout) {
   const auto known = std::ranges::find_if(placements, [&](const Placement& placement) {
     return !is_rewritten(placement) && layout.has_strides(placement.strides);
   });
-  return known != placements.end() ? *known
-                                   : placements.emplace_back(temporary_for(graph_[id].dtype, layout));
+  return known != placements.end()
+             ? *known
+             : placements.emplace_back(temporary_for(graph_[id].dtype, layout));
 }
 
 /// The call writes the result to one place, from which it is copied to any others.

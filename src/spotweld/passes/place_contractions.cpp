@@ -61,14 +61,16 @@ int64_t run_of(const Group& group, const Sink& sink, const Position& position, s
   int64_t run = 1;
   for (size_t d = dim + 1; d-- > 0;) {
     const AxisSet axis = axis_with_step(group, address, run);
-    if (is_subset(axis, group.space.axes_of({position[d]}))) run *= static_cast<int64_t>(group.space.volume(axis));
+    if (is_subset(axis, group.space.axes_of({position[d]})))
+      run *= static_cast<int64_t>(group.space.volume(axis));
   }
   return run;
 }
 
 /// The operand's dimension that takes one step with each of a loop's.
 std::optional<size_t> dim_along(const prim::View& map, size_t loop) {
-  const auto found = std::ranges::find(map.steps, 1, [&](const Dims& steps) { return steps[loop]; });
+  const auto found =
+      std::ranges::find(map.steps, 1, [&](const Dims& steps) { return steps[loop]; });
   return found == map.steps.end() ? std::nullopt : std::optional<size_t>(found - map.steps.begin());
 }
 
@@ -96,7 +98,8 @@ bool runs_along_terms(const Node& node, const prim::View& map, const Dims& strid
   const auto unit = std::find(seen.begin() + node.rank(), seen.end(), 1);
   if (unit == seen.end()) return false;
   const int64_t run = loops[unit - seen.begin()];
-  return std::ranges::count_if(seen, [&](int64_t stride) { return stride != 0 && std::abs(stride) < run; }) == 1;
+  return std::ranges::count_if(
+             seen, [&](int64_t stride) { return stride != 0 && std::abs(stride) < run; }) == 1;
 }
 
 bool widens(const Graph& graph, const Node& node, std::initializer_list<DType> from) {
@@ -134,9 +137,8 @@ void Partitioner::place_contraction(NodeId id) {
   }
   const Tiling tiling = tiling_for(demand.placements[0]).value_or(best);
   // The others get a copy.
-  const auto others = std::ranges::stable_partition(demand.placements, [&](const Placement& each) {
-    return each.strides[tiling.dim] == 1;
-  });
+  const auto others = std::ranges::stable_partition(
+      demand.placements, [&](const Placement& each) { return each.strides[tiling.dim] == 1; });
   if (!others.empty()) {
     const GroupId copy = add_copy(id, demand.placements[0], others);
     successors_[copy] = demand.readers;
@@ -174,7 +176,8 @@ bool Partitioner::can_run_on_tiles(NodeId id, UseRef use) const {
   const Position& position = group.uses[use.use].position;
   const Dims& source = graph_[node.operands[0]].sizes;
   const bool keeps_last = !source.empty() && node.rank() > 0 && source.back() == node.sizes.back();
-  const AxisSet moved = group.space.axes_of({position.begin(), position.end() - (keeps_last ? 1 : 0)});
+  const AxisSet moved =
+      group.space.axes_of({position.begin(), position.end() - (keeps_last ? 1 : 0)});
   return (moved & (group.tiles->lanes | group.tiles->keys)) == 0;
 }
 
@@ -202,7 +205,9 @@ std::optional<Tiling> Partitioner::tiling_at(NodeId id, UseRef use) const {
   const IndexSpace& space = group.space;
   const AxisSet keys = group.tiles ? group.tiles->keys : 0;
   const AxisSet lanes = keys != 0 ? keys : contiguous_axis(group, group.sinks[0]);
-  const auto is_contiguous = [&](const Sink& sink) { return contiguous_axis(group, sink) == lanes; };
+  const auto is_contiguous = [&](const Sink& sink) {
+    return contiguous_axis(group, sink) == lanes;
+  };
   if (lanes == 0 || (keys == 0 && !std::ranges::all_of(group.sinks, is_contiguous)) ||
       (group.tiles && group.tiles->dtype != node.dtype) ||
       (node.is<prim::Attention>() && (group.tiles || demands_[id].uses.size() > 1)))
@@ -215,13 +220,15 @@ std::optional<Tiling> Partitioner::tiling_at(NodeId id, UseRef use) const {
   if (along == position.end()) return std::nullopt;
   const auto dim = static_cast<size_t>(along - position.begin());
   const Tiling tiling =
-      tiling_along(graph_, node, traits_, limits_, dim, keys != 0 ? node.sizes[dim] : run_of(group, group.sinks[0], position, dim));
+      tiling_along(graph_, node, traits_, limits_, dim,
+                   keys != 0 ? node.sizes[dim] : run_of(group, group.sinks[0], position, dim));
   const auto& maps = node.product()->maps;
   if (keys != 0) {
     const bool both_move = contains(moving_loops(maps.at(1 - tiling.packed), node.sizes), dim);
     return both_move ? std::nullopt : std::optional(tiling);
   }
-  if (group.tiles && group.tiles->columns != space.axes_of(through(maps.at(tiling.packed), position)))
+  if (group.tiles &&
+      group.tiles->columns != space.axes_of(through(maps.at(tiling.packed), position)))
     return std::nullopt;
   return is_worth_keeping(tiling, best_tiling(graph_, node, traits_, limits_), node)
              ? std::optional(tiling)
@@ -258,22 +265,24 @@ void Partitioner::tile(NodeId id, UseRef use, const Tiling& tiling) {
   const NodeId packed = node.operands[tiling.packed];
   const auto load_columns = [&](NodeId factor) {
     const bool is_padded = graph_[factor].is<prim::Concat>();
-    return load_factor(factor, columns, is_padded ? dim_along(column_map, tiling.dim) : std::nullopt, false);
+    return load_factor(factor, columns,
+                       is_padded ? dim_along(column_map, tiling.dim) : std::nullopt, false);
   };
   int budget = kMostPackedNodes;
-  const UseId column_use =
-      is_made_while_packing(packed, budget)
-          ? request(use.group, packed, columns.position, false)
-      : widens(graph_, graph_[packed], {DType::F16, DType::BF16}) && updates_.must_store[packed] == 0
-          ? narrow(packed, columns, load_columns)
-          : load_columns(packed);
+  const UseId column_use = is_made_while_packing(packed, budget)
+                               ? request(use.group, packed, columns.position, false)
+                           : widens(graph_, graph_[packed], {DType::F16, DType::BF16}) &&
+                                   updates_.must_store[packed] == 0
+                               ? narrow(packed, columns, load_columns)
+                               : load_columns(packed);
 
   const NodeId other = node.operands[1 - tiling.packed];
   const bool both_move = contains(moving_loops(row_map, node.sizes), tiling.dim);
   std::optional<size_t> inner = both_move                   ? dim_along(row_map, tiling.dim)
                                 : product.summed.size() > 1 ? channel_dim(node, row_map)
                                                             : std::nullopt;
-  bool stays_narrow = widens(graph_, graph_[other], {DType::BF16}) && updates_.must_store[other] == 0;
+  bool stays_narrow =
+      widens(graph_, graph_[other], {DType::BF16}) && updates_.must_store[other] == 0;
   bool is_required = both_move;
   if (stays_narrow && !both_move) {
     // The two terms of a pair must be neighbours.
@@ -283,7 +292,9 @@ void Partitioner::tile(NodeId id, UseRef use, const Tiling& tiling) {
     is_required = stays_narrow && inner && !has_neighbours;
     stays_narrow &= is_required || has_neighbours;
   }
-  const auto load_rows = [&](NodeId factor) { return load_factor(factor, rows, inner, is_required); };
+  const auto load_rows = [&](NodeId factor) {
+    return load_factor(factor, rows, inner, is_required);
+  };
   UseId row_use = kNoUse;
   if (node.is<prim::Attention>()) {
     group.add_level(group.space.axes_of(rows.position));
@@ -300,8 +311,8 @@ bool Partitioner::is_made_while_packing(NodeId id, int& budget) const {
   const Node& node = graph_[id];
   if (--budget < 0) return false;
   if (!node.is<prim::Map>() && !node.is<prim::View>()) return node.operands.empty();
-  return std::ranges::all_of(node.operands,
-                             [&](NodeId operand) { return is_made_while_packing(operand, budget); });
+  return std::ranges::all_of(
+      node.operands, [&](NodeId operand) { return is_made_while_packing(operand, budget); });
 }
 
 UseId Partitioner::load_factor(NodeId id, const Site& site, std::optional<size_t> inner,
@@ -311,8 +322,8 @@ UseId Partitioner::load_factor(NodeId id, const Site& site, std::optional<size_t
   return use;
 }
 
-/// Has a value in memory before `reader` runs. If that takes a new temporary, or if it `is_required`,
-/// the dimension `inner` is contiguous.
+/// Has a value in memory before `reader` runs. If that takes a new temporary, or if it
+/// `is_required`, the dimension `inner` is contiguous.
 Placement Partitioner::memory_of(NodeId id, GroupId reader, std::optional<size_t> inner,
                                  bool is_required) {
   const Node& node = graph_[id];
@@ -330,7 +341,8 @@ Placement Partitioner::memory_of(NodeId id, GroupId reader, std::optional<size_t
     if (node.is<prim::Reshape>()) {
       const NodeId source = node.operands[0];
       const Dims& sizes = graph_[source].sizes;
-      for (const Dims& strides : {dense_strides_like(sizes, traits_[source].strides), contiguous_strides(sizes)}) {
+      for (const Dims& strides :
+           {dense_strides_like(sizes, traits_[source].strides), contiguous_strides(sizes)}) {
         const std::optional<Dims> reshaped = reshaped_strides({sizes, strides}, node.sizes);
         if (!reshaped || !suits(*reshaped)) continue;
         const Placement home = stored_as(source, {sizes, strides});
@@ -341,8 +353,9 @@ Placement Partitioner::memory_of(NodeId id, GroupId reader, std::optional<size_t
   }
   demand.readers.push_back(reader);
   demand.is_factor = true;
-  const auto known = std::ranges::find_if(
-      demand.placements, [&](const Placement& each) { return !is_required || suits(each.strides); });
+  const auto known = std::ranges::find_if(demand.placements, [&](const Placement& each) {
+    return !is_required || suits(each.strides);
+  });
   if (known != demand.placements.end()) return *known;
   Dims like = strides_for(id);
   if (inner) {

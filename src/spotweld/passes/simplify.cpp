@@ -227,7 +227,8 @@ class Simplifier {
 };
 
 /// The node that a result only rearranges, with the strides that put each element in the result's
-/// place for it. Only for nodes that are built in memory, which would otherwise be copied from there.
+/// place for it. Only for nodes that are built in memory, which would otherwise be copied from
+/// there.
 std::optional<Result> stored_through(const Graph& graph, const Result& result) {
   std::vector<NodeId> chain{result.node};
   while (graph[chain.back()].is<prim::View>() || graph[chain.back()].is<prim::Reshape>())

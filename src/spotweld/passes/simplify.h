@@ -18,8 +18,8 @@ using ContractionRule = std::function<std::optional<Value>(Graph&, const Node&)>
 /// A result may get other sizes, if each element stays at its address.
 Graph simplify(const Graph& graph, const ContractionRule& rule = {});
 
-/// Passes each node that a result or a check needs through `rule`, which adds its replacement to the
-/// new graph. The node's operands are already replaced.
+/// Passes each node that a result or a check needs through `rule`, which adds its replacement to
+/// the new graph. The node's operands are already replaced.
 Graph rewrite(const Graph& graph, const std::function<Value(Graph&, Node)>& rule);
 
 }  // namespace spotweld

@@ -107,9 +107,9 @@ Kernel peel(Kernel& kernel, AxisSet rows, const Cut& cut, Table<Buffer>& buffers
   const AxisSet freed = axis_set(nest[0]) | (cut.in_bands ? axis_set(nest[1]) : 0);
   for (Effect& store : std::span(first.effects).subspan(carried)) {
     const ExprNode whole = first[store.value];
-    Expr partial =
-        cast(first.reduce(whole.fn, Expr(first, whole.operands[0]), whole.bound & ~freed, whole.flag),
-             store.dtype);
+    Expr partial = cast(
+        first.reduce(whole.fn, Expr(first, whole.operands[0]), whole.bound & ~freed, whole.flag),
+        store.dtype);
     store.axes |= freed;
     store.index.add(first.along(nest[0]), row_count);
     if (cut.in_bands) {

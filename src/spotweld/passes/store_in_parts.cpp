@@ -53,7 +53,8 @@ void Partitioner::store_pieces(NodeId id) {
   for (const auto& [piece, border] : borders) {
     const GroupId fill = add_group(graph_[piece].sizes);
     const UseId use = groups_[fill].add_use(piece, groups_[fill].start());
-    for (const Placement& placement : border.placements) groups_[fill].sinks.push_back({use, placement});
+    for (const Placement& placement : border.placements)
+      groups_[fill].sinks.push_back({use, placement});
     successors_[fill] = border.readers;
   }
 }
@@ -126,9 +127,8 @@ void Partitioner::store_scatter_sum(NodeId id) {
     if (last) successors_[*last].push_back(group);
     last = group;
     std::erase_if(rest, [&](NodeId scatter) {
-      const bool joins =
-          scatter == first ||
-          (groups_[group].sinks.size() < kMostSinks && can_scatter_together(graph_, first, scatter));
+      const bool joins = scatter == first || (groups_[group].sinks.size() < kMostSinks &&
+                                              can_scatter_together(graph_, first, scatter));
       if (joins) add_scatter(group, scatter, totals);
       return joins;
     });

@@ -48,8 +48,8 @@ bool Partitioner::is_small_fill(NodeId id) const {
 bool Partitioner::can_visit(NodeId id, const Site& site) const {
   const Group& group = groups_[site.group];
   if (group.is_for_tiles && (group.tiles || epilogues_[id] == Epilogue::Outside)) return false;
-  return !group.call && group.sinks.size() < kMostSinks && group.operations <= kMostOperations / 2 &&
-         group.space.axis_count() <= kMostAxes / 2 &&
+  return !group.call && group.sinks.size() < kMostSinks &&
+         group.operations <= kMostOperations / 2 && group.space.axis_count() <= kMostAxes / 2 &&
          group.space.visits_once(site.position, graph_[id].sizes);
 }
 

@@ -95,7 +95,9 @@ Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& t
 
   // The dimensions before it may continue it in memory, as an image's rows do its columns.
   for (size_t d = dim; extent >= loops[dim] && d-- > 0 && !both_move;) {
-    if (loops[d] > 1 && (rows[d] != 0 || columns[d] != columns[dim] * extent || extent * loops[d] > run)) break;
+    if (loops[d] > 1 &&
+        (rows[d] != 0 || columns[d] != columns[dim] * extent || extent * loops[d] > run))
+      break;
     extent *= loops[d];
   }
   const int64_t lanes = limits.tile_vector_bytes / byte_size(node.dtype);
@@ -103,11 +105,13 @@ Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& t
   double cost = static_cast<double>(round_up(extent, lanes)) / static_cast<double>(extent);
   cost *= both_move ? kBothMove : extent <= lanes ? kOneVector : 1;
   const Layout terms{node.product()->summed, {columns.begin() + node.rank(), columns.end()}};
-  const bool is_one_run = std::ranges::min(terms.strides) > 0 && terms.span() == element_count(terms.sizes);
-  cost *= 1 + (columns[dim] == 1               ? kCopy
-               : is_one_run                    ? kTranspose
+  const bool is_one_run =
+      std::ranges::min(terms.strides) > 0 && terms.span() == element_count(terms.sizes);
+  cost *= 1 + (columns[dim] == 1             ? kCopy
+               : is_one_run                  ? kTranspose
                : std::abs(columns[dim]) <= 4 ? kGather / 2
-                                               : kGather) / reuse;
+                                             : kGather) /
+                  reuse;
   if (both_move && rows[dim] != 1) {
     const auto& steps = node.product()->maps.at(1 - packed).steps;
     const auto moves = [&](const Dims& each) { return each[dim] != 0; };
@@ -137,8 +141,8 @@ Tiling best_tiling(const Graph& graph, const Node& node, const Table<Traits>& tr
 
 bool is_worth_keeping(const Tiling& tiling, const Tiling& best, const Node& node) {
   const auto terms = static_cast<double>(element_count(node.product()->summed));
-  return tiling.cost <= best.cost * (tiling.dim == best.dim ? kOneVector : 1.05) +
-                            kTransposingPass / terms;
+  return tiling.cost <=
+         best.cost * (tiling.dim == best.dim ? kOneVector : 1.05) + kTransposingPass / terms;
 }
 
 Table<Epilogue> find_epilogues(const Graph& graph) {
@@ -162,7 +166,8 @@ Table<Epilogue> find_epilogues(const Graph& graph) {
       coming.insert(users[id].begin(), users[id].end());
     }
     for (size_t i = 0; i < length; ++i)
-      roles[chain[i]] = std::max(roles[chain[i]], i + 1 == length ? Epilogue::End : Epilogue::Inside);
+      roles[chain[i]] =
+          std::max(roles[chain[i]], i + 1 == length ? Epilogue::End : Epilogue::Inside);
   }
   return roles;
 }

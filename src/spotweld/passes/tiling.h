@@ -30,8 +30,8 @@ Tiling best_tiling(const Graph& graph, const Node& node, const Table<Traits>& tr
 /// Whether a tiling beats the best one followed by a transposing copy of its result.
 bool is_worth_keeping(const Tiling& tiling, const Tiling& best, const Node& node);
 
-/// The elementwise nodes through which all uses of a contraction pass, before any other kind of node
-/// gets them. They run on its tiles.
+/// The elementwise nodes through which all uses of a contraction pass, before any other kind of
+/// node gets them. They run on its tiles.
 enum class Epilogue : uint8_t { Outside, Inside, End };
 Table<Epilogue> find_epilogues(const Graph& graph);
 

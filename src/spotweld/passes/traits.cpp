@@ -92,9 +92,10 @@ Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nest
     }
     traits.follows_tiles =
         std::ranges::any_of(node.operands, [&](NodeId each) { return all[each].follows_tiles; });
-    traits.strides =
-        node.is<prim::Project>() ? layout_of_result(graph, id).strides : strides_of(graph, node, all);
-    if (node.is<prim::Input>() || node.is<prim::Project>() || node.is<prim::Scatter>() || node.is<prim::Update>()) {
+    traits.strides = node.is<prim::Project>() ? layout_of_result(graph, id).strides
+                                              : strides_of(graph, node, all);
+    if (node.is<prim::Input>() || node.is<prim::Project>() || node.is<prim::Scatter>() ||
+        node.is<prim::Update>()) {
       traits.cost = kLoadCost;
       continue;
     }

@@ -26,9 +26,9 @@ struct Traits {
 
 /// Which reductions may be computed inside the kernels that use them.
 enum class Nesting : uint8_t {
-  Free,     ///< Short ones anywhere, and the others once a row.
-  ByRow,    ///< All once a row.
-  Stored,   ///< None.
+  Free,    ///< Short ones anywhere, and the others once a row.
+  ByRow,   ///< All once a row.
+  Stored,  ///< None.
 };
 
 Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nesting);

@@ -40,7 +40,8 @@ thread_local KeptBlocks kept;
 
 std::byte* allocate(int64_t bytes) {
   void* data = operator new(static_cast<size_t>(bytes), kAlignment, std::nothrow);
-  if (data == nullptr) fail(ErrorKind::Runtime, "cannot allocate {} bytes of scratch memory", bytes);
+  if (data == nullptr)
+    fail(ErrorKind::Runtime, "cannot allocate {} bytes of scratch memory", bytes);
   prefer_huge_pages(data, bytes);
   return static_cast<std::byte*>(data);
 }

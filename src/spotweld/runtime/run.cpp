@@ -47,7 +47,8 @@ SmallVector<int, 4> buffers_of(std::span<const int> host_scalars, const Plan& pl
     for (const Step& step : plan.steps) {
       const auto* call = std::get_if<OpaqueCall>(&step.work);
       if (call != nullptr && std::ranges::count(call->inputs, id) > 0)
-        fail(ErrorKind::NotImplemented, "{} cannot take argument {} from the CPU", step.name, index);
+        fail(ErrorKind::NotImplemented, "{} cannot take argument {} from the CPU", step.name,
+             index);
     }
   }
   return buffers;
@@ -58,7 +59,8 @@ SmallVector<int, 4> buffers_of(std::span<const int> host_scalars, const Plan& pl
 void run_plan(const Plan& plan, std::span<const Symbol> symbols, const Memory& memory,
               Threads& threads, Profiler* profiler, const std::function<void()>& poll) {
   if (plan.device != kCpu)
-    fail(ErrorKind::Value, "this was compiled for an accelerator, so it takes a queue: use enqueue");
+    fail(ErrorKind::Value,
+         "this was compiled for an accelerator, so it takes a queue: use enqueue");
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     if (plan.outputs[i].argument == OutputSpec::kFresh)
       prefer_huge_pages(memory.outputs[i], plan.outputs[i].written_bytes);

@@ -10,7 +10,8 @@
 namespace spotweld {
 
 /// On the CPU. Throws if a check or an opaque call fails; no argument has been written then.
-/// If the plan writes to no argument, it calls `poll` between steps, which may throw to end the run.
+/// If the plan writes to no argument, it calls `poll` between steps, which may throw to end the
+/// run.
 void run_plan(const Plan& plan, std::span<const Symbol> symbols, const Memory& memory,
               Threads& threads, Profiler* profiler = nullptr,
               const std::function<void()>& poll = {});

@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "spotweld/torchscript/operator.h"
-#include "spotweld/frontend/segments.h"
 #include "spotweld/frontend/classify.h"
+#include "spotweld/frontend/segments.h"
+#include "spotweld/torchscript/operator.h"
 
 namespace spotweld::torchscript {
 
@@ -32,7 +32,7 @@ struct AbstractCall {
   std::vector<Value> pattern;  ///< The operands, with a null Handle for each input.
   Program program;             ///< From the inputs to the new results.
   NodeFacts facts;             ///< Naming inputs by their position.
-  std::string refusal;  ///< Why the host's library runs it, if that does.
+  std::string refusal;         ///< Why the host's library runs it, if that does.
   const ops::Library* library = nullptr;
   std::vector<int> returns;  ///< For each result, the input that it is, or kNew.
   bool may_fail = false;     ///< As in OpFacts.

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "spotweld/torchscript/operand_split.h"
-#include "spotweld/torchscript/keys.h"
-#include "spotweld/frontend/program_builder.h"
 #include "spotweld/frontend/classify.h"
+#include "spotweld/frontend/program_builder.h"
 #include "spotweld/ops/strides.h"
+#include "spotweld/torchscript/keys.h"
+#include "spotweld/torchscript/operand_split.h"
 
 namespace spotweld::torchscript {
 namespace {
@@ -56,8 +56,8 @@ std::variant<Residence, std::string> locate(const Host& host, const CallSite& si
 
 /// Fills in the form and the classification, or the reason for a refusal. Unless the program is
 /// direct, the call's numbers are constants in it.
-bool take_facts(const OperandSplit& call, bool is_direct, const Options& options, AbstractCall& form,
-                Classification& classification) {
+bool take_facts(const OperandSplit& call, bool is_direct, const Options& options,
+                AbstractCall& form, Classification& classification) {
   Circumstances circumstances;
   circumstances.numbers.resize(call.inputs.size());
   for (const auto& [operand, input] : call.numbers) {
@@ -99,8 +99,10 @@ bool take_facts(const OperandSplit& call, bool is_direct, const Options& options
 
 }  // namespace
 
-std::shared_ptr<const Classification> Classifier::classify(const CallSite& site, std::span<const Shape> tensors,
-                                            const DispatchState& dispatch_state, InlineCache& last) {
+std::shared_ptr<const Classification> Classifier::classify(const CallSite& site,
+                                                           std::span<const Shape> tensors,
+                                                           const DispatchState& dispatch_state,
+                                                           InlineCache& last) {
   const uint64_t free_operands = last.classification ? last.classification->free_operands : 0;
   if (has_key(site, tensors, dispatch_state, free_operands, last.key)) return nullptr;
 
@@ -118,7 +120,8 @@ std::shared_ptr<const Classification> Classifier::classify(const CallSite& site,
   return std::exchange(last.classification, std::move(classification));
 }
 
-Classification Classifier::decide(const CallSite& site, std::span<const Shape> tensors, const DispatchState& dispatch_state) {
+Classification Classifier::decide(const CallSite& site, std::span<const Shape> tensors,
+                                  const DispatchState& dispatch_state) {
   const Operator& op = *site.op;
   const OperandSplit call(site, tensors);
   const auto located = locate(host_, site, tensors);

@@ -6,19 +6,20 @@
 #include <string>
 #include <vector>
 
-#include "spotweld/torchscript/abstract_call.h"
 #include "spotweld/support/lru_cache.h"
 #include "spotweld/support/options.h"
+#include "spotweld/torchscript/abstract_call.h"
 
 namespace spotweld::torchscript {
 
 struct Classification {
   std::shared_ptr<const AbstractCall> form;  ///< Null if the host must run the call now.
-  std::string reason = {};           ///< Why it must.
-  bool is_supported = false;         ///< The op is in the table, so `strict` objects.
+  std::string reason = {};                   ///< Why it must.
+  bool is_supported = false;                 ///< The op is in the table, so `strict` objects.
   std::vector<TensorType> results = {};
   bool has_exact_strides = true;
-  /// A bit for each operand that is a number, if the classification holds for all others of its kind.
+  /// A bit for each operand that is a number, if the classification holds for all others of its
+  /// kind.
   uint64_t free_operands = 0;
 };
 
@@ -33,13 +34,16 @@ class Classifier {
  public:
   Classifier(const Host& host, Options options) : host_(host), options_(std::move(options)) {}
 
-  /// Leaves the classification in `last`, and returns the one that it replaced, if any. `tensors` describe
-  /// the tensors among the operands.
-  std::shared_ptr<const Classification> classify(const CallSite& site, std::span<const Shape> tensors,
-                                       const DispatchState& dispatch_state, InlineCache& last);
+  /// Leaves the classification in `last`, and returns the one that it replaced, if any. `tensors`
+  /// describe the tensors among the operands.
+  std::shared_ptr<const Classification> classify(const CallSite& site,
+                                                 std::span<const Shape> tensors,
+                                                 const DispatchState& dispatch_state,
+                                                 InlineCache& last);
 
  private:
-  Classification decide(const CallSite& site, std::span<const Shape> tensors, const DispatchState& dispatch_state);
+  Classification decide(const CallSite& site, std::span<const Shape> tensors,
+                        const DispatchState& dispatch_state);
   std::shared_ptr<const AbstractCall> intern(AbstractCall form);
 
   const Host& host_;

@@ -52,7 +52,8 @@ HostGraph graph_of(const Recording& recording) {
     for (std::vector<int>* positions : {&node.facts.aliases, &node.facts.writes}) {
       for (int& position : *positions) position = op.inputs[position];
     }
-    node.is_tracked = std::ranges::any_of(op.inputs, [&](int slot) { return is_tracked[slot] != 0; });
+    node.is_tracked =
+        std::ranges::any_of(op.inputs, [&](int slot) { return is_tracked[slot] != 0; });
     for (const auto* slots : {&op.results, &std::as_const(node.facts.writes)}) {
       for (const int slot : *slots) is_tracked[slot] = node.is_tracked ? 1 : 0;
     }
@@ -121,7 +122,8 @@ void CompiledTrace::run(Table<Value>& slots, Observer* observer) const {
   }
 }
 
-std::vector<Value> CompiledTrace::run(const Part& part, std::span<const Value> inputs, Observer* observer) {
+std::vector<Value> CompiledTrace::run(const Part& part, std::span<const Value> inputs,
+                                      Observer* observer) {
   const HostStep& step = part.step;
   if (part.region && (step.written.empty() || !part.region->may_object(inputs, step.written)))
     return part.region->run(inputs, observer);

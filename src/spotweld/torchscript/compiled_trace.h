@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "spotweld/torchscript/classifier.h"
-#include "spotweld/support/table.h"
 #include "spotweld/frontend/regions.h"
+#include "spotweld/support/table.h"
+#include "spotweld/torchscript/classifier.h"
 
 namespace spotweld::torchscript {
 
@@ -49,7 +49,8 @@ class CompiledTrace {
     std::vector<int> dropped = {};
   };
 
-  static std::vector<Value> run(const Part& part, std::span<const Value> inputs, Observer* observer);
+  static std::vector<Value> run(const Part& part, std::span<const Value> inputs,
+                                Observer* observer);
 
   std::vector<Part> parts_;
   int slot_count_;

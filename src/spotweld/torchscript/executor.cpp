@@ -69,7 +69,8 @@ class Interpreter {
     try {
       run(code_.body, values);
       while (!contexts_.empty()) leave_context();  // Only a graph from text can leave one open.
-      if (replay != nullptr && trace_.is_pristine()) replay->emplace(arguments, trace_.values(), values);
+      if (replay != nullptr && trace_.is_pristine())
+        replay->emplace(arguments, trace_.values(), values);
       const std::shared_ptr<const CompiledTrace> last = trace_.flush();
       if (replay != nullptr && *replay) (*replay)->trace = last;
       trace_.settle(values);
@@ -220,8 +221,9 @@ class Interpreter {
     const std::string& name = **instruction.constant.as<String>();
     if (object.container() == nullptr) {
       const Handle& owner = expect<Handle>(object, instruction, "an object");
-      Value value = long_loops_ > 0 ? attributes_.get(owner, name, instruction.finder, instruction.place)
-                                    : attributes_.get(owner, name, instruction.finder);
+      Value value = long_loops_ > 0
+                        ? attributes_.get(owner, name, instruction.finder, instruction.place)
+                        : attributes_.get(owner, name, instruction.finder);
       if (LazyTensor* tensor = value.tensor()) tensor->is_constant = tensor->handle != nullptr;
       return value;
     }
@@ -370,12 +372,15 @@ std::vector<Value> Executor::run(std::vector<Value> arguments, Observer* observe
     fail(ErrorKind::Value, "the program takes {} arguments, but got {}", wanted, arguments.size());
   }
   CacheKey key;
-  const bool is_keyed = state_->may_replay && loans.empty() && Replay::write_key(arguments, state_->planner.host, key);
-  if (const auto known = is_keyed ? state_->replays.find(key) : nullptr) return known->run(arguments, observer);
+  const bool is_keyed = state_->may_replay && loans.empty() &&
+                        Replay::write_key(arguments, state_->planner.host, key);
+  if (const auto known = is_keyed ? state_->replays.find(key) : nullptr)
+    return known->run(arguments, observer);
 
   std::unique_ptr<Interpreter> interpreter = state_->take_interpreter();
   std::optional<Replay> replay;
-  std::vector<Value> results = interpreter->call(std::move(arguments), observer, loans, is_keyed ? &replay : nullptr);
+  std::vector<Value> results =
+      interpreter->call(std::move(arguments), observer, loans, is_keyed ? &replay : nullptr);
   if (replay && replay->trace && replay->is_complete()) {
     state_->replays.insert(std::move(key), std::make_shared<const Replay>(std::move(*replay)));
   } else if (is_keyed) {

@@ -67,8 +67,8 @@ class HostRegion {
 
   virtual ~HostRegion() = default;
 
-  /// Tells the observer, if there is one, what it runs. If an op fails on the CPU, the writes before
-  /// it are made.
+  /// Tells the observer, if there is one, what it runs. If an op fails on the CPU, the writes
+  /// before it are made.
   virtual std::vector<Value> run(std::span<const Value> arguments, Observer* observer) const = 0;
 
   /// Whether the host may object to one of these ops only after kernels have made their writes, as

@@ -45,15 +45,17 @@ void write_value(const Value& value, bool by_kind, Key& key) {
   }
 }
 
-void write_call(const CallSite& site, std::span<const Shape> tensors, const DispatchState& dispatch_state,
-                uint64_t free_operands, auto& key) {
+void write_call(const CallSite& site, std::span<const Shape> tensors,
+                const DispatchState& dispatch_state, uint64_t free_operands, auto& key) {
   key.push_back(site.op->id);
   key.push_back(std::bit_cast<int64_t>(free_operands));
   key.push_back(std::bit_cast<int64_t>(site.literals));
   key.push_back(code_of(dispatch_state.default_dtype));
   key.push_back(dispatch_state.autocast ? code_of(*dispatch_state.autocast) : -1);
   key.push_back(int64_t{dispatch_state.current_device} * 256 +
-                (dispatch_state.accelerator_autocast ? 1 + code_of(*dispatch_state.accelerator_autocast) : 0));
+                (dispatch_state.accelerator_autocast
+                     ? 1 + code_of(*dispatch_state.accelerator_autocast)
+                     : 0));
   for (size_t i = 0; i < site.operands.size(); ++i)
     write_value(site.operands[i], i < 64 && (free_operands >> i & 1) != 0, key);
   for (const Shape& shape : tensors) {
@@ -83,13 +85,13 @@ void write_operands(const Operand::List& operands, CacheKey& key) {
 
 }  // namespace
 
-void append_key(const CallSite& site, std::span<const Shape> tensors, const DispatchState& dispatch_state,
-                uint64_t free_operands, CacheKey& key) {
+void append_key(const CallSite& site, std::span<const Shape> tensors,
+                const DispatchState& dispatch_state, uint64_t free_operands, CacheKey& key) {
   write_call(site, tensors, dispatch_state, free_operands, key);
 }
 
-bool has_key(const CallSite& site, std::span<const Shape> tensors, const DispatchState& dispatch_state,
-             uint64_t free_operands, const CacheKey& key) {
+bool has_key(const CallSite& site, std::span<const Shape> tensors,
+             const DispatchState& dispatch_state, uint64_t free_operands, const CacheKey& key) {
   KeyMatcher matcher(key);
   write_call(site, tensors, dispatch_state, free_operands, matcher);
   return matcher.matches();

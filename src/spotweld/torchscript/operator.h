@@ -17,13 +17,12 @@ struct Operator {
 
   std::string table_name;         ///< Empty if the op table lacks it.
   bool table_takes_more = false;  ///< The table's form ends with an operand that this one lacks.
-  bool returns_tensors = false;  ///< And nothing else.
-  bool is_cut = false;           ///< A view by position, such as `select`.
+  bool returns_tensors = false;   ///< And nothing else.
+  bool is_cut = false;            ///< A view by position, such as `select`.
 
   /// Whether a call has a chance of waiting in a trace.
   bool may_wait() const {
-    return !table_name.empty() ||
-           (returns_tensors && host->traits.is_composite);
+    return !table_name.empty() || (returns_tensors && host->traits.is_composite);
   }
 };
 

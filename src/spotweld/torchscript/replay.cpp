@@ -24,7 +24,8 @@ bool Replay::write_key(std::span<const Value> arguments, const Host& host, Cache
   key.assign(1, static_cast<int64_t>(state.default_dtype));
   for (const Value& argument : arguments) {
     const LazyTensor* tensor = argument.tensor();
-    const std::optional<Argument> real = tensor != nullptr ? host.describe(tensor->handle) : std::nullopt;
+    const std::optional<Argument> real =
+        tensor != nullptr ? host.describe(tensor->handle) : std::nullopt;
     if (!real || real->device != kCpu) return false;
     key.push_back(std::ssize(real->sizes) << 8 | static_cast<int64_t>(real->dtype));
     for (const int64_t size : real->sizes) key.push_back(size);
@@ -33,7 +34,8 @@ bool Replay::write_key(std::span<const Value> arguments, const Host& host, Cache
   return true;
 }
 
-Replay::Replay(std::span<const Value> arguments, std::span<const Value> inputs, std::span<const Value> results) {
+Replay::Replay(std::span<const Value> arguments, std::span<const Value> inputs,
+               std::span<const Value> results) {
   const auto number_of = [&](const LazyTensor* tensor) {
     const auto found = std::ranges::find(arguments, tensor, &Value::tensor);
     is_complete_ &= found != arguments.end();
@@ -41,13 +43,15 @@ Replay::Replay(std::span<const Value> arguments, std::span<const Value> inputs, 
   };
   for (const Value& input : inputs) {
     const LazyTensor* tensor = input.tensor();
-    if (tensor != nullptr && tensor->handle) arguments_.emplace_back(number_of(tensor), slots_.count());
+    if (tensor != nullptr && tensor->handle)
+      arguments_.emplace_back(number_of(tensor), slots_.count());
     slots_.add(tensor != nullptr ? Value() : input);
   }
   for_each_leaf(results, [&](const Value& leaf) {
     const LazyTensor* tensor = leaf.tensor();
     is_complete_ &= leaf.as<Handle>() == nullptr && (tensor == nullptr || !tensor->boxed);
-    if (tensor != nullptr) tensors_.push_back(tensor->handle || tensor->boxed ? ~number_of(tensor) : tensor->slot);
+    if (tensor != nullptr)
+      tensors_.push_back(tensor->handle || tensor->boxed ? ~number_of(tensor) : tensor->slot);
   });
   int changeable = 0;
   for (const Value& result : results) patterns_.push_back(hollow(result, changeable));

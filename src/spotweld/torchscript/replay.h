@@ -11,7 +11,8 @@ class Replay {
   static bool write_key(std::span<const Value> arguments, const Host& host, CacheKey& key);
 
   /// Before the trace is flushed. `inputs` are its slots, and `results` the call's.
-  Replay(std::span<const Value> arguments, std::span<const Value> inputs, std::span<const Value> results);
+  Replay(std::span<const Value> arguments, std::span<const Value> inputs,
+         std::span<const Value> results);
 
   /// False if the call has reached a tensor that a replay could not.
   bool is_complete() const { return is_complete_; }

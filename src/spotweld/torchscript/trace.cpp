@@ -237,10 +237,11 @@ std::shared_ptr<const CompiledTrace> Trace::flush() {
 
   const Host& host = planner_.host;
   const auto first_tracked = std::ssize(key_) + 1;
-  const int64_t tracked = append_inputs(has_library_ops_ && host.records_gradients(),
-                                        [&](const LazyTensor& x) { return host.needs_gradient(x.handle); });
-  const int64_t constants =
-      append_inputs(planner_.switches.options.freeze, [](const LazyTensor& x) { return x.is_constant; });
+  const int64_t tracked =
+      append_inputs(has_library_ops_ && host.records_gradients(),
+                    [&](const LazyTensor& x) { return host.needs_gradient(x.handle); });
+  const int64_t constants = append_inputs(planner_.switches.options.freeze,
+                                          [](const LazyTensor& x) { return x.is_constant; });
   key_.push_back(-1);
   const auto first_wanted = std::ssize(key_);
   std::vector<TensorRef> wanted;

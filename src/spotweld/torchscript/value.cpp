@@ -77,7 +77,9 @@ void Container::set(const Value& key, Value item) {
 
 Value make_string(std::string text) { return std::make_shared<const std::string>(std::move(text)); }
 
-Value make_tensor(Handle handle) { return std::make_shared<LazyTensor>(LazyTensor{std::move(handle)}); }
+Value make_tensor(Handle handle) {
+  return std::make_shared<LazyTensor>(LazyTensor{std::move(handle)});
+}
 
 Value make_container(ContainerKind kind, std::vector<Value> items) {
   return std::make_shared<Container>(kind, std::move(items));

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "harness/harness.h"
-#include "spotweld/cpu/target.h"
-#include "spotweld/platform/thread_pool.h"
 #include "spotweld/compiler/kernel_cache.h"
 #include "spotweld/compiler/region.h"
+#include "spotweld/cpu/target.h"
+#include "spotweld/platform/thread_pool.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld::test {

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "harness/harness.h"
+#include "spotweld/compiler/region.h"
 #include "spotweld/cpu/target.h"
 #include "spotweld/ir/parser.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/compiler/region.h"
 
 namespace spotweld::test {
 namespace {

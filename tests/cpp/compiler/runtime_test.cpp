@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "harness/harness.h"
+#include "spotweld/compiler/region.h"
 #include "spotweld/cpu/target.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/compiler/region.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld::test {

@@ -11,13 +11,13 @@
 
 #include "harness/child.h"
 #include "harness/harness.h"
+#include "spotweld/compiler/backward_regions.h"
 #include "spotweld/cpu/target.h"
 #include "spotweld/ir/parser.h"
 #include "spotweld/ir/printer.h"
 #include "spotweld/kernel/target.h"
 #include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/thread_pool.h"
-#include "spotweld/compiler/backward_regions.h"
 #include "spotweld/runtime/stats.h"
 
 namespace {

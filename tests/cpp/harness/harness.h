@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "spotweld/ir/builder.h"
 #include "spotweld/compiler/executable.h"
+#include "spotweld/ir/builder.h"
 
 namespace spotweld::test {
 

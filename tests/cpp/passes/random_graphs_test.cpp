@@ -203,8 +203,9 @@ class RandomGraph {
       std::vector<Value> where = positions_of(graph_, map, part.sizes(), x.sizes());
       if (below(3) == 0) where[dim] = cast(part_of(part), DType::I64);
       const Value values = pick({part + 1, part_of(part), slice(version, dim, 0, part.size(dim))});
-      version = below(4) == 0 ? version + scatter_add(broadcast(values, part.sizes()), where, x.sizes())
-                              : update(version, where, broadcast(values, part.sizes()));
+      version = below(4) == 0
+                    ? version + scatter_add(broadcast(values, part.sizes()), where, x.sizes())
+                    : update(version, where, broadcast(values, part.sizes()));
     }
     if (is_argument && below(2) == 0) {
       const prim::Input place = *x.node().as<prim::Input>();

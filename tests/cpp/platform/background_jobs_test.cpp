@@ -48,7 +48,8 @@ TEST(BackgroundJobs, OfOneKeyNeverOverlap) {
 }
 
 TEST(BackgroundJobs, AnErrorFreesItsKey) {
-  EXPECT_THROW(background_jobs::run_now({-1}, [] { throw std::runtime_error("no"); }), std::runtime_error);
+  EXPECT_THROW(background_jobs::run_now({-1}, [] { throw std::runtime_error("no"); }),
+               std::runtime_error);
   bool ran = false;
   background_jobs::run_now({-1}, [&] { ran = true; });
   EXPECT_TRUE(ran);

@@ -178,7 +178,8 @@ TEST(SparseProduct, RefusesAShapeThatOverflows) {
 }
 
 TEST(SparseProduct, MultipliesByANumberInPlace) {
-  CpuTensor x = coalesce(Operand({4}, {{3, 1.0F}, {1, 2.0F}, {3, 4.0F}}, false).view(), one_thread());
+  CpuTensor x =
+      coalesce(Operand({4}, {{3, 1.0F}, {1, 2.0F}, {3, 4.0F}}, false).view(), one_thread());
   const double half = 0.5;
   x = mul(x.view(), Number{{{DType::F64}, &half}}, one_thread());
   EXPECT_TRUE(holds(x, {{1, 1.0F}, {3, 2.5F}}));

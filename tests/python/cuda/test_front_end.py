@@ -11,15 +11,15 @@ from torch.utils._pytree import tree_map_only
 
 import spotweld
 from harness import samples
+from spotweld._dynamo.backend import compile_graph
+from spotweld._dynamo.survey import name_of
+from spotweld._options import Options
 from spotweld._torch import conventions as _conventions
 from spotweld._torch import devices as _devices
 from spotweld._torch import probe as _probe
-from spotweld._dynamo.backend import compile_graph
+from spotweld._torch.connection import HOST
 from spotweld._torch.examples import tensors_in
 from spotweld._torch.fragment import Fragment
-from spotweld._options import Options
-from spotweld._torch.connection import HOST
-from spotweld._dynamo.survey import name_of
 
 pytestmark = [
     pytest.mark.own_target,

@@ -34,7 +34,9 @@ ASSIGNMENTS = {
     "scatter_": lambda x, i, v: x.scatter_(0, i[:, None].expand(v.shape), v),
     "scatter": lambda x, i, v: x.scatter(1, i[None], 1),
     "masked_scatter_": lambda x, i, v: x.masked_scatter_(x.new_ones(9, 21).bool().tril(-1), v),
-    "masked_scatter of rows": lambda x, i, v: x.masked_scatter(torch.arange(9)[:, None] % 3 == 1, v),
+    "masked_scatter of rows": lambda x, i, v: x.masked_scatter(
+        torch.arange(9)[:, None] % 3 == 1, v
+    ),
 }
 each_assignment = pytest.mark.parametrize("f", ASSIGNMENTS.values(), ids=ASSIGNMENTS)
 

@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from spotweld._dynamo.backend import compile_graph
-from spotweld._torch.examples import tensors_in
 from spotweld._options import Options
+from spotweld._torch.examples import tensors_in
 
 _CONSTANTS = (*fx.node.base_types, type(None), type(...))
 _OPERATORS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}

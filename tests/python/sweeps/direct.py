@@ -4,12 +4,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from spotweld import _core
-from spotweld._torch import devices as _devices
-from spotweld._torch.examples import CORE_DTYPES, tensors_in
-from spotweld._torch.aten import MEMORY_FORMATS
 from spotweld._options import Options
-from spotweld._torch.probe import operands_of
+from spotweld._torch import devices as _devices
+from spotweld._torch.aten import MEMORY_FORMATS
 from spotweld._torch.connection import HOST
+from spotweld._torch.examples import CORE_DTYPES, tensors_in
+from spotweld._torch.probe import operands_of
 
 
 class Declined(Exception):

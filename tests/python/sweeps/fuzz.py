@@ -266,7 +266,9 @@ def run(seeds, routes):
             program = scripts.generate(seed) if is_script else generate(seed)
             if not (program.lines if is_script else program.steps):
                 continue
-            differs = functools.partial(training.difference if is_script else difference, route=route)
+            differs = functools.partial(
+                training.difference if is_script else difference, route=route
+            )
             try:
                 found = differs(program)
             except Declined:

@@ -11,7 +11,12 @@ from torch.utils.checkpoint import checkpoint
 
 MOST_ELEMENTS = 30_000
 UNARY = "sin() cos() tanh() sigmoid() relu() abs() neg() mul(1.5) add(0.5) clone() clamp(-1.0,1.0)"
-UNCHANGED = ["{}.contiguous()", "F.dropout({}, 0.5, False)", "{0}.to({0}.dtype)", "{0}.type_as({0})"]
+UNCHANGED = [
+    "{}.contiguous()",
+    "F.dropout({}, 0.5, False)",
+    "{0}.to({0}.dtype)",
+    "{0}.type_as({0})",
+]
 
 
 class Line(NamedTuple):
@@ -169,7 +174,9 @@ class _Generator:
         return self.random.randrange(x.dim()) if x.dim() else 0
 
     def unary(self, name, x):
-        return self.random.choice([f"{name}.{self.random.choice(UNARY.split())}", f"F.gelu({name})"])
+        return self.random.choice(
+            [f"{name}.{self.random.choice(UNARY.split())}", f"F.gelu({name})"]
+        )
 
     def binary(self, name, x):
         return f"{name} {self.random.choice('+-**')} {self.partner(x)}"

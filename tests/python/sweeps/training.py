@@ -171,6 +171,8 @@ def shrink(script, route):
             return False
 
     deadline = time.monotonic() + MOST_SECONDS
-    while time.monotonic() < deadline and (smaller := next(filter(still_fails, simpler(script)), 0)):
+    while time.monotonic() < deadline and (
+        smaller := next(filter(still_fails, simpler(script)), 0)
+    ):
         script = smaller
     return script

@@ -244,15 +244,16 @@ void Builder::repeat(Reg count, const Variables& variables, const std::function<
 }
 
 void Builder::branch(Reg is_unlikely, const Variables& variables,
-                     const std::function<void()>& unlikely,
-                     const std::function<void()>& otherwise, Odds odds) {
+                     const std::function<void()>& unlikely, const std::function<void()>& otherwise,
+                     Odds odds) {
   LLVMBasicBlockRef rare = new_block();
   LLVMBasicBlockRef usual = new_block();
   LLVMBasicBlockRef after = new_block();
   const std::string_view tag = "branch_weights";
-  std::array weights{LLVMMDStringInContext2(context_.get(), tag.data(), tag.size()),
-                     LLVMValueAsMetadata(LLVMConstInt(integer(32), 1, 0)),
-                     LLVMValueAsMetadata(LLVMConstInt(integer(32), odds == Odds::Long ? 1000 : 1, 0))};
+  std::array weights{
+      LLVMMDStringInContext2(context_.get(), tag.data(), tag.size()),
+      LLVMValueAsMetadata(LLVMConstInt(integer(32), 1, 0)),
+      LLVMValueAsMetadata(LLVMConstInt(integer(32), odds == Odds::Long ? 1000 : 1, 0))};
   LLVMSetMetadata(
       LLVMBuildCondBr(*this, is_unlikely, rare, usual),
       LLVMGetMDKindIDInContext(context_.get(), "prof", 4),

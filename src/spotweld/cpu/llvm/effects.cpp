@@ -31,9 +31,9 @@ Reg sum_of(Builder& b, DType dtype, Reg total, Reg value) {
 
 /// `value` is in the form that memory holds.
 void add_at(Builder& b, const Effect& add, Reg address, Reg value) {
-  b.store(add.replaces ? value
-                       : sum_of(b, add.dtype, b.load(b.memory_type(add.dtype), address), value),
-          address);
+  b.store(
+      add.replaces ? value : sum_of(b, add.dtype, b.load(b.memory_type(add.dtype), address), value),
+      address);
 }
 
 }  // namespace
@@ -93,8 +93,8 @@ void Expressions::add_lane_by_lane(std::span<const Effect* const> effects, int c
   for (const Effect* effect : effects) {
     const VectorAddress address =
         address_of(buffers_[effect->id], effect->dtype, parts_of(effect->index), copy);
-    spilled.push_back(
-        {address, b_.spill(offsets_of(b_, address)), b_.spill(to_memory(b_, effect->dtype, vector(effect->value, copy)))});
+    spilled.push_back({address, b_.spill(offsets_of(b_, address)),
+                       b_.spill(to_memory(b_, effect->dtype, vector(effect->value, copy)))});
   }
   Reg lanes = b_.i64(schedule_.lanes);
   if (step_.mask != nullptr) {
@@ -104,8 +104,7 @@ void Expressions::add_lane_by_lane(std::span<const Effect* const> effects, int c
   b_.loop(b_.i64(0), lanes, 1, {}, [&](Reg lane) {
     for (size_t i = 0; i < effects.size(); ++i) {
       const auto& [address, offsets, values] = spilled[i];
-      add_at(b_, *effects[i],
-             b_.offset(address.element, address.first, b_.lane_of(offsets, lane)),
+      add_at(b_, *effects[i], b_.offset(address.element, address.first, b_.lane_of(offsets, lane)),
              b_.lane_of(values, lane));
     }
   });

@@ -149,7 +149,9 @@ Expressions::Parts Expressions::local_parts(const ExprNode& stage) {
 /// Where masks are slow, a condition that all lanes share is better tested by a branch.
 void Expressions::add_conditions(ExprId id, int copy, Reg& mask, Reg& flag) {
   const ExprNode& node = kernel_[id];
-  const auto join = [&](Reg& all, Reg next) { all = all == nullptr ? next : b_.bit_and(all, next); };
+  const auto join = [&](Reg& all, Reg next) {
+    all = all == nullptr ? next : b_.bit_and(all, next);
+  };
   if (b_.machine().has_masks) return join(mask, vector(id, copy));
   if (!varies(id)) return join(flag, scalar(id));
   if (node.kind != ExprKind::Apply || node.fn != Fn::And) return join(mask, vector(id, copy));

@@ -14,27 +14,47 @@ class Int {
   Reg* variable() { return &reg_; }
 
   template <typename T>
-  Int operator+(T other) const { return with(LLVMAdd, other); }
+  Int operator+(T other) const {
+    return with(LLVMAdd, other);
+  }
   template <typename T>
-  Int operator-(T other) const { return with(LLVMSub, other); }
+  Int operator-(T other) const {
+    return with(LLVMSub, other);
+  }
   template <typename T>
-  Int operator*(T other) const { return with(LLVMMul, other); }
+  Int operator*(T other) const {
+    return with(LLVMMul, other);
+  }
   template <typename T>
-  Int operator/(T other) const { return with(LLVMUDiv, other); }
+  Int operator/(T other) const {
+    return with(LLVMUDiv, other);
+  }
   template <typename T>
-  Int operator%(T other) const { return with(LLVMURem, other); }
+  Int operator%(T other) const {
+    return with(LLVMURem, other);
+  }
 
   template <typename T>
-  Reg below(T other) const { return b_->less(reg_, lift(other)); }
+  Reg below(T other) const {
+    return b_->less(reg_, lift(other));
+  }
   template <typename T>
-  Reg equals(T other) const { return b_->compare(LLVMIntEQ, reg_, lift(other)); }
+  Reg equals(T other) const {
+    return b_->compare(LLVMIntEQ, reg_, lift(other));
+  }
   template <typename T>
-  Int min(T other) const { return {*b_, b_->min(reg_, lift(other))}; }
+  Int min(T other) const {
+    return {*b_, b_->min(reg_, lift(other))};
+  }
   template <typename T>
-  Int max(T other) const { return unless(below(other), other); }
+  Int max(T other) const {
+    return unless(below(other), other);
+  }
   /// `other` where the condition holds, and else this.
   template <typename T>
-  Int unless(Reg condition, T other) const { return {*b_, b_->select(condition, lift(other), reg_)}; }
+  Int unless(Reg condition, T other) const {
+    return {*b_, b_->select(condition, lift(other), reg_)};
+  }
 
  private:
   static Reg lift(Int other) { return other.reg_; }

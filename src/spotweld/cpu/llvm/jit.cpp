@@ -117,7 +117,8 @@ uint64_t code_bytes(LLVMMemoryBufferRef object) {
 Machine host_machine() {
   std::string features = take_message(LLVMGetHostCPUFeatures());
   // PyTorch's own switch, so that both can be held to the same instructions.
-  if (const char* limit = std::getenv("ATEN_CPU_CAPABILITY"); limit && limit == std::string("avx2")) {
+  if (const char* limit = std::getenv("ATEN_CPU_CAPABILITY");
+      limit && limit == std::string("avx2")) {
     for (const char* wide : {"+avx512", "+avx10", "+evex512", "+amx"}) {
       for (size_t at = 0; (at = features.find(wide, at)) != std::string::npos;) features[at] = '-';
     }

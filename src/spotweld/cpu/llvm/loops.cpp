@@ -156,7 +156,8 @@ class LoopEmitter {
 
   bool fills_by_lanes(const Loop& loop) const {
     const auto saves_lanes = [&](const Statement& statement) {
-      return statement.kind == Statement::Kind::Save && kernel_[statement.id].flag == ExprFlag::Lanes;
+      return statement.kind == Statement::Kind::Save &&
+             kernel_[statement.id].flag == ExprFlag::Lanes;
     };
     return std::ranges::any_of(loop.body, saves_lanes) &&
            std::ranges::count(loop.body, Statement::Kind::Loop, &Statement::kind) == 0;

@@ -60,15 +60,17 @@ class AttentionEmitter {
   void run() {
     f_.for_each_line([&](const Span& rows, Int /*panel*/) {
       first_row_ = rows.first;
-      f_.for_each_block({f_.constant(0), keys_seen_by(rows)}, f_.number(values().numbers.block), [&](const Span& keys) {
-        for (ProductEmitter& product : scores_)
-          for_each_key_panel(product, keys, [&](auto&&... panel) { product.pack(panel...); });
-        for_each_value_panel(keys, [&](auto&&... panel) { values().pack(panel...); });
-        f_.for_each_block(rows, f_.number(numbers_.group_rows), [&](const Span& group) {
-          const Span seen{keys.first, keys.end.min(keys_seen_by(group))};
-          f_.when(seen.first.below(seen.end), [&] { attend(group, seen); });
-        });
-      });
+      f_.for_each_block(
+          {f_.constant(0), keys_seen_by(rows)}, f_.number(values().numbers.block),
+          [&](const Span& keys) {
+            for (ProductEmitter& product : scores_)
+              for_each_key_panel(product, keys, [&](auto&&... panel) { product.pack(panel...); });
+            for_each_value_panel(keys, [&](auto&&... panel) { values().pack(panel...); });
+            f_.for_each_block(rows, f_.number(numbers_.group_rows), [&](const Span& group) {
+              const Span seen{keys.first, keys.end.min(keys_seen_by(group))};
+              f_.when(seen.first.below(seen.end), [&] { attend(group, seen); });
+            });
+          });
       finish(rows);
     });
   }
@@ -79,9 +81,15 @@ class AttentionEmitter {
   ProductEmitter& values() { return values_.value(); }
   const ExprNode& attention() { return f_.kernel[values().exprs.sum]; }
   Span features() { return {f_.constant(0), f_.extent(f_.schedule.lane_axis())}; }
-  Int output_pitch() { return (features().end + (values().width() - 1)) / values().width() * values().width(); }
-  Reg output_of(Int row) { return f_.advance(f_.local(values().numbers.sums), own(row) * output_pitch()); }
-  Reg total_of(Int row) { return f_.advance(f_.local(numbers_.totals), own(row) * f_.schedule.lanes); }
+  Int output_pitch() {
+    return (features().end + (values().width() - 1)) / values().width() * values().width();
+  }
+  Reg output_of(Int row) {
+    return f_.advance(f_.local(values().numbers.sums), own(row) * output_pitch());
+  }
+  Reg total_of(Int row) {
+    return f_.advance(f_.local(numbers_.totals), own(row) * f_.schedule.lanes);
+  }
   Int own(Int row) const { return row - first_row_.value(); }
 
   /// How many of the keys, from the first, any of these rows may attend to.
@@ -101,7 +109,8 @@ class AttentionEmitter {
   void for_each_key_panel(ProductEmitter& product, const Span& keys, const PanelBody& body) {
     const Span terms{f_.constant(0), f_.number(product.numbers.depth)};
     f_.for_each_block(keys, f_.constant(product.width()), [&](const Span& columns) {
-      body(columns, terms, product.panel_at(columns.first, terms, (columns.first - keys.first) / product.width()));
+      body(columns, terms,
+           product.panel_at(columns.first, terms, (columns.first - keys.first) / product.width()));
     });
   }
 
@@ -114,19 +123,23 @@ class AttentionEmitter {
   void attend(const Span& rows, const Span& keys) {
     const Int pitch = f_.number(numbers_.score_pitch);
     for (ProductEmitter& product : scores_) {
-      for_each_key_panel(product, keys, [&](const Span& columns, const Span& terms, const Panel& panel) {
-        Reg first = f_.advance(f_.local(product.numbers.sums), columns.first - keys.first);
-        product.multiply(rows, columns, terms, panel, {first, pitch, nullptr});
-      });
+      for_each_key_panel(
+          product, keys, [&](const Span& columns, const Span& terms, const Panel& panel) {
+            Reg first = f_.advance(f_.local(product.numbers.sums), columns.first - keys.first);
+            product.multiply(rows, columns, terms, panel, {first, pitch, nullptr});
+          });
     }
-    const auto weights_of = [&](Int row) { return f_.advance(f_.local(numbers_.scores), (row - rows.first) * pitch); };
+    const auto weights_of = [&](Int row) {
+      return f_.advance(f_.local(numbers_.scores), (row - rows.first) * pitch);
+    };
     // Two passes over the rows, so that no row waits for its own maximum.
     f_.loop(rows, f_.constant(1), {}, [&](Int row) {
       f_.at_row(row, [&] { score(row, keys, (row - rows.first) * pitch); });
     });
     f_.loop(rows, f_.constant(1), {}, [&](Int row) { exponentiate(row, keys, weights_of(row)); });
     for_each_value_panel(keys, [&](const Span& columns, const Span& terms, const Panel& panel) {
-      const Sums sums{f_.advance(output_of(rows.first), columns.first), output_pitch(), f_.constant(0).below(keys.first)};
+      const Sums sums{f_.advance(output_of(rows.first), columns.first), output_pitch(),
+                      f_.constant(0).below(keys.first)};
       values().multiply(rows, columns, terms, panel, sums, {}, weights_of);
     });
   }
@@ -136,7 +149,8 @@ class AttentionEmitter {
   /// What is subtracted from the scores. With none above -inf yet, all weights must come out as 0.
   Reg shift_for(Reg maximum) {
     Reg lanes = b_.splat(maximum, f_.schedule.lanes);
-    return b_.select(LLVMBuildFCmp(b_, LLVMRealOEQ, lanes, f_.splat(kMasked), ""), f_.splat(0), lanes);
+    return b_.select(LLVMBuildFCmp(b_, LLVMRealOEQ, lanes, f_.splat(kMasked), ""), f_.splat(0),
+                     lanes);
   }
 
   /// Applies the scale and the masks, and brings the row's earlier totals to its new maximum.
@@ -163,9 +177,12 @@ class AttentionEmitter {
       f_.when(LLVMBuildFCmp(b_, LLVMRealOLT, before, maximum, ""), [&] {
         b_.store(maximum, maximum_at(row));
         Reg factor = exp_(b_.splat(f_.apply(Fn::Sub, {before, maximum}), f_.schedule.lanes));
-        const auto scale = [&](Reg at) { f_.store_vector(f_.apply(Fn::Mul, {f_.load_vector(at), factor}), at); };
+        const auto scale = [&](Reg at) {
+          f_.store_vector(f_.apply(Fn::Mul, {f_.load_vector(at), factor}), at);
+        };
         scale(total_of(row));
-        f_.loop(features(), f_.constant(f_.schedule.lanes), {}, [&](Int at) { scale(f_.advance(output_of(row), at)); });
+        f_.loop(features(), f_.constant(f_.schedule.lanes), {},
+                [&](Int at) { scale(f_.advance(output_of(row), at)); });
       });
     });
   }
@@ -178,7 +195,8 @@ class AttentionEmitter {
       const Int key = Int(b_, number) * lanes;
       Reg weight = exp_(f_.apply(Fn::Sub, {f_.load_vector(f_.advance(weights, key)), shift}));
       total = f_.apply(Fn::Add, {total, weight});
-      if (!values().schedule.pairs_bfloats) return f_.store_vector(weight, f_.advance(weights, key));
+      if (!values().schedule.pairs_bfloats)
+        return f_.store_vector(weight, f_.advance(weights, key));
       b_.store(b_.intrinsic("llvm.x86.avx512bf16.cvtneps2bf16.512", {}, {weight}),
                b_.offset(b_.memory_type(DType::BF16), weights, key));
     });
@@ -187,14 +205,18 @@ class AttentionEmitter {
 
   void finish(const Span& rows) {
     f_.loop(rows, f_.constant(1), {}, [&](Int row) {
-      Reg total = b_.splat(fold_lanes(b_, Fn::Add, f_.schedule.dtype, f_.load_vector(total_of(row))), f_.schedule.lanes);
+      Reg total =
+          b_.splat(fold_lanes(b_, Fn::Add, f_.schedule.dtype, f_.load_vector(total_of(row))),
+                   f_.schedule.lanes);
       Reg inverse = f_.apply(Fn::Div, {f_.splat(1), total});
       if (attention().id != 0)
-        inverse = b_.select(LLVMBuildFCmp(b_, LLVMRealOEQ, total, f_.splat(0), ""), f_.splat(0), inverse);
+        inverse =
+            b_.select(LLVMBuildFCmp(b_, LLVMRealOEQ, total, f_.splat(0), ""), f_.splat(0), inverse);
       f_.store_vector(inverse, total_of(row));
     });
     f_.emit_epilogue(rows, features(), [&](Int row, Int column) {
-      f_.define_from(values().exprs.sum, f_.advance(output_of(row), column), f_.load_vector(total_of(row)));
+      f_.define_from(values().exprs.sum, f_.advance(output_of(row), column),
+                     f_.load_vector(total_of(row)));
     });
   }
 

@@ -22,14 +22,18 @@ void emit_products(TileFrame& f) {
         const std::optional<Prefetch> prefetch = product.prefetch_after(rows, left, terms);
         f.for_each_block(rows, f.number(numbers.group_rows), [&](const Span& group) {
           const Int place = (group.first - rows.first) * f.number(numbers.keeps_sums) * width;
-          const auto sums_of = [&](const ProductEmitter& of) { return f.advance(f.local(of.numbers.sums), place); };
+          const auto sums_of = [&](const ProductEmitter& of) {
+            return f.advance(f.local(of.numbers.sums), place);
+          };
           product.multiply(group, columns, terms, panel,
-                           {sums_of(product), f.constant(width), all.first.below(terms.first)}, prefetch);
+                           {sums_of(product), f.constant(width), all.first.below(terms.first)},
+                           prefetch);
           if (&product != &products.back()) return;
           f.when(terms.end.equals(all.end), [&] {
             f.emit_epilogue(group, columns, [&](Int row, Int column) {
               for (const ProductEmitter& each : products)
-                f.define_from(each.exprs.sum, f.advance(sums_of(each), (row - group.first) * width + (column - left)));
+                f.define_from(each.exprs.sum, f.advance(sums_of(each), (row - group.first) * width +
+                                                                           (column - left)));
             });
           });
         });

@@ -18,13 +18,15 @@ Schedule lanes_of(const TileSchedule& tiles) {
 void evaluate(Expressions& values, const Kernel& kernel, std::span<const ExprId> cone) {
   for (const ExprId id : cone) {
     const ExprNode& node = kernel[id];
-    bool is_ready = !values.is_defined(id) && node.kind != ExprKind::Axis && node.kind != ExprKind::Reduce;
+    bool is_ready =
+        !values.is_defined(id) && node.kind != ExprKind::Axis && node.kind != ExprKind::Reduce;
     node.for_each_input([&](ExprId input) { is_ready &= values.is_defined(input); });
     if (is_ready) values.compute(id);
   }
 }
 
-TileFrame::TileFrame(Builder& builder, const Kernel& symbolic, const TileSchedule& tiles, int64_t first_number)
+TileFrame::TileFrame(Builder& builder, const Kernel& symbolic, const TileSchedule& tiles,
+                     int64_t first_number)
     : b(builder),
       kernel(symbolic),
       schedule(tiles),
@@ -45,7 +47,8 @@ Int TileFrame::number(const int64_t& field) {
 }
 
 Reg TileFrame::table(const int64_t& field) {
-  return b.offset(b.integer(64), b.argument(1), number(field) + (first_number_ + sizeof(TileNumbers) / 8));
+  return b.offset(b.integer(64), b.argument(1),
+                  number(field) + (first_number_ + sizeof(TileNumbers) / 8));
 }
 
 Reg TileFrame::load_vector(Reg elements, int64_t number) {
@@ -71,7 +74,8 @@ Reg TileFrame::address_of(BufferId buffer, DType dtype, const Index& index) {
 void TileFrame::loop(const Span& span, Int step, const Variables& variables,
                      const std::function<void(Int)>& body) {
   if (LLVMIsConstant(step) != 0) {
-    b.loop(span.first, span.end, LLVMConstIntGetSExtValue(step), variables, [&](Reg at) { body({b, at}); });
+    b.loop(span.first, span.end, LLVMConstIntGetSExtValue(step), variables,
+           [&](Reg at) { body({b, at}); });
     return;
   }
   Int at = span.first;
@@ -85,7 +89,8 @@ void TileFrame::loop(const Span& span, Int step, const Variables& variables,
       });
 }
 
-void TileFrame::for_each_block(const Span& span, Int size, const std::function<void(const Span&)>& body) {
+void TileFrame::for_each_block(const Span& span, Int size,
+                               const std::function<void(const Span&)>& body) {
   loop(span, size, {}, [&](Int first) { body({first, (first + size).min(span.end)}); });
 }
 
@@ -161,7 +166,8 @@ void TileFrame::for_each_line(const std::function<void(const Span&, Int)>& body)
   const Span points{{b, b.argument(4)}, {b, b.argument(5)}};
   Int filled = constant(-1);  // The block whose rows' coordinates are in local memory.
   evaluate(epilogue_);
-  const Span lines{points.first / number(numbers.line), (points.end - 1) / number(numbers.line) + 1};
+  const Span lines{points.first / number(numbers.line),
+                   (points.end - 1) / number(numbers.line) + 1};
   loop(lines, constant(1), {filled.variable()}, [&](Int line) {
     std::vector<Int> extents = extents_of(schedule.stack_axes);
     extents.push_back(number(numbers.row_blocks));
@@ -177,18 +183,21 @@ void TileFrame::for_each_line(const std::function<void(const Span&, Int)>& body)
       when(filled.equals(first), {}, [&] {
         count(schedule.row_axes, {first, end}, [&](Int row, std::span<const Int> coordinates) {
           for (int64_t d = 0; d < rank; ++d)
-            b.store(coordinates[d], b.offset(b.integer(64), local(numbers.coordinates), (row - first) * rank + d));
+            b.store(coordinates[d],
+                    b.offset(b.integer(64), local(numbers.coordinates), (row - first) * rank + d));
         });
       });
       filled = first;
     }
     const auto row_at = [&](Int point) {
-      return (first + (point - line * number(numbers.line)).max(0) * number(numbers.point_rows)).min(end);
+      return (first + (point - line * number(numbers.line)).max(0) * number(numbers.point_rows))
+          .min(end);
     };
     const Span rows{row_at(points.first), row_at(points.end)};
     when(rows.first.below(rows.end), [&] {
       at(schedule.stack_axes, positions, [&] {
-        at(outer_columns, std::span(positions).subspan(stacks + 1), [&] { body(rows, positions.back()); });
+        at(outer_columns, std::span(positions).subspan(stacks + 1),
+           [&] { body(rows, positions.back()); });
       });
     });
   });
@@ -198,7 +207,8 @@ void TileFrame::at_row(Int row, const Body& body) {
   const auto rank = std::ssize(schedule.row_axes);
   std::vector<Int> positions(schedule.row_axes.size(), row);
   for (int64_t d = 0; d < rank && rank > 1; ++d)
-    positions[d] = entry(local(schedule.numbers.coordinates), (row - block_first_.value()) * rank + d);
+    positions[d] =
+        entry(local(schedule.numbers.coordinates), (row - block_first_.value()) * rank + d);
   at(schedule.row_axes, positions, body);
 }
 
@@ -217,7 +227,8 @@ void TileFrame::prefetch_epilogue(const Span& rows, Int column, int64_t width) {
     std::vector<ExprId> terms;
     for (const Index::Term& term : index.terms()) terms.push_back(term.atom);
     if (index.coefficient_of(kernel.axis(schedule.lane_axis()).variable) != 1 ||
-        kernel.axes_of(index) != kernel.effects[0].axes || std::ranges::any_of(cone_of(kernel, terms), is_computed_here))
+        kernel.axes_of(index) != kernel.effects[0].axes ||
+        std::ranges::any_of(cone_of(kernel, terms), is_computed_here))
       return;
     Reg first = address_of(buffer, dtype, index);
     for (int64_t byte = 0; byte < width * byte_size(dtype); byte += kCacheLine)
@@ -228,7 +239,8 @@ void TileFrame::prefetch_epilogue(const Span& rows, Int column, int64_t width) {
       at(schedule.lane_axis(), column, [&] {
         for (const Effect& effect : kernel.effects) fetch(effect.id, effect.dtype, effect.index);
         for (const ExprId id : epilogue_) {
-          if (kernel[id].kind == ExprKind::Load) fetch(kernel[id].id, kernel[id].dtype, kernel[id].index);
+          if (kernel[id].kind == ExprKind::Load)
+            fetch(kernel[id].id, kernel[id].dtype, kernel[id].index);
         }
       });
     });

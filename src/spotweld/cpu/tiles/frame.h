@@ -24,7 +24,8 @@ class TileFrame {
   using Body = std::function<void()>;
 
   /// The schedule's numbers begin at the parameter `first_number`.
-  TileFrame(Builder& builder, const Kernel& symbolic, const TileSchedule& tiles, int64_t first_number);
+  TileFrame(Builder& builder, const Kernel& symbolic, const TileSchedule& tiles,
+            int64_t first_number);
 
   Int constant(int64_t value) { return {b, value}; }
   /// Loads a field of the schedule's numbers, as it is when the kernel runs.
@@ -32,22 +33,29 @@ class TileFrame {
   /// The address that such a field names.
   Reg local(const int64_t& field) { return b.offset(b.integer(8), b.argument(2), number(field)); }
   Reg table(const int64_t& field);
-  Int entry(Reg table, Int index) { return {b, b.load(b.integer(64), b.offset(b.integer(64), table, index))}; }
+  Int entry(Reg table, Int index) {
+    return {b, b.load(b.integer(64), b.offset(b.integer(64), table, index))};
+  }
   Int extent(AxisId axis) { return {b, values.end_of(axis)}; }
 
   Reg advance(Reg elements, Int count) { return b.offset(element, elements, count); }
   Reg load_vector(Reg elements, int64_t number = 0);
   void store_vector(Reg value, Reg elements, int64_t number = 0);
   Reg apply(Fn fn, std::initializer_list<Reg> operands);
-  Reg splat(double value) { return b.splat(b.constant(Scalar(value).to(schedule.dtype)), schedule.lanes); }
+  Reg splat(double value) {
+    return b.splat(b.constant(Scalar(value).to(schedule.dtype)), schedule.lanes);
+  }
 
   void evaluate(std::span<const ExprId> cone) { cpu::evaluate(values, kernel, cone); }
   /// Of a load's first lane, which is not loaded.
-  Reg address_of(ExprId load) { return address_of(kernel[load].id, kernel[load].dtype, kernel[load].index); }
+  Reg address_of(ExprId load) {
+    return address_of(kernel[load].id, kernel[load].dtype, kernel[load].index);
+  }
   Reg address_of(BufferId buffer, DType dtype, const Index& index);
 
   /// Calls `body` with each position of a span, `step` apart.
-  void loop(const Span& span, Int step, const Variables& variables, const std::function<void(Int)>& body);
+  void loop(const Span& span, Int step, const Variables& variables,
+            const std::function<void(Int)>& body);
   /// The same, with the part of the span that each step covers.
   void for_each_block(const Span& span, Int size, const std::function<void(const Span&)>& body);
   void when(Reg condition, const Body& body, const Body& otherwise = {});
@@ -70,7 +78,8 @@ class TileFrame {
   void at_row(Int row, const Body& body);
 
   /// Runs the effects. `define_sums(row, column)` defines the products that they read.
-  void emit_epilogue(const Span& rows, const Span& columns, const std::function<void(Int, Int)>& define_sums);
+  void emit_epilogue(const Span& rows, const Span& columns,
+                     const std::function<void(Int, Int)>& define_sums);
   /// Fetches the memory that the epilogue will write for these rows, and what it reads like that.
   void prefetch_epilogue(const Span& rows, Int column, int64_t width);
   /// Defines an expression by the vectors of the current step, from memory.

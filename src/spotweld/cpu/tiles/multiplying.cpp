@@ -10,12 +10,14 @@ namespace {
 
 using Form = ProductSchedule::Form;
 
-/// Adds up the lanes of each vector, all at once. The sums come in order, as many to a vector as fit.
+/// Adds up the lanes of each vector, all at once. The sums come in order, as many to a vector as
+/// fit.
 std::vector<Reg> fold_together(TileFrame& f, std::vector<Reg> vectors) {
   const int lanes = f.schedule.lanes;
   for (int share = lanes; share > 1; share /= 2) {  // The lanes that each sum has now.
     std::array<std::vector<int>, 2> halves;
-    for (int lane = 0; lane < 2 * lanes; ++lane) halves.at(lane % share / (share / 2)).push_back(lane);
+    for (int lane = 0; lane < 2 * lanes; ++lane)
+      halves.at(lane % share / (share / 2)).push_back(lane);
     std::vector<Reg> folded;
     for (size_t i = 0; i < vectors.size(); i += 2) {
       Reg next = vectors[std::min(i + 1, vectors.size() - 1)];
@@ -41,8 +43,9 @@ Reg ProductEmitter::multiply_add(Reg a, Reg b, Reg total) {
   if (!schedule.pairs_bfloats) return f_.apply(Fn::Fma, {a, b, total});
   Type pairs = LLVMVectorType(LLVMBFloatTypeInContext(LLVMGetTypeContext(f_.element)),
                               2 * static_cast<unsigned>(f_.schedule.lanes));
-  return b_.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", {},
-                      {total, LLVMBuildBitCast(b_, a, pairs, ""), LLVMBuildBitCast(b_, b, pairs, "")});
+  return b_.intrinsic(
+      "llvm.x86.avx512bf16.dpbf16ps.512", {},
+      {total, LLVMBuildBitCast(b_, a, pairs, ""), LLVMBuildBitCast(b_, b, pairs, "")});
 }
 
 Reg ProductEmitter::row_address(Int row, Int column) {
@@ -64,33 +67,41 @@ void ProductEmitter::multiply(const Span& rows, const Span& columns, const Span&
   const auto tiles = [&](Int first, Int end, int height) {
     return b_.loop(first, end, height, {}, [&](Reg at) {
       const Int top(b_, at);
-      if (f_.schedule.prefetches_epilogue && &schedule == &f_.schedule.products.back() && height == schedule.rows) {
-        f_.when(terms.end.equals(f_.number(numbers.depth)),
-                [&] { f_.prefetch_epilogue({top, (top + height).min(rows.end)}, columns.first, width()); });
+      if (f_.schedule.prefetches_epilogue && &schedule == &f_.schedule.products.back() &&
+          height == schedule.rows) {
+        f_.when(terms.end.equals(f_.number(numbers.depth)), [&] {
+          f_.prefetch_epilogue({top, (top + height).min(rows.end)}, columns.first, width());
+        });
       }
       std::vector<Reg> addresses;
       for (int i = 0; i < height; ++i) {
         const Int row = (top + i).min(rows.end - 1);
         addresses.push_back(row_at ? row_at(row) : row_address(row, columns.first));
       }
-      Reg lines = !prefetch ? nullptr
-                            : b_.offset(b_.integer(64), f_.local(numbers.lines),
-                                        (top - prefetch->first_row) * prefetch->lines_per_row / 256);
-      multiply_tile(addresses, columns, terms, panel,
-                    {f_.advance(sums.first, (top - rows.first) * sums.pitch), sums.pitch, sums.adds},
-                    prefetch ? prefetch->origin : nullptr, lines);
+      Reg lines = !prefetch
+                      ? nullptr
+                      : b_.offset(b_.integer(64), f_.local(numbers.lines),
+                                  (top - prefetch->first_row) * prefetch->lines_per_row / 256);
+      multiply_tile(
+          addresses, columns, terms, panel,
+          {f_.advance(sums.first, (top - rows.first) * sums.pitch), sums.pitch, sums.adds},
+          prefetch ? prefetch->origin : nullptr, lines);
     });
   };
-  const Int rest(b_, tiles(rows.first, rows.end - (schedule.rows - schedule.tail_rows), schedule.rows));
+  const Int rest(b_,
+                 tiles(rows.first, rows.end - (schedule.rows - schedule.tail_rows), schedule.rows));
   if (schedule.tail_rows < schedule.rows) tiles(rest, rows.end, schedule.tail_rows);
 }
 
-void ProductEmitter::multiply_tile(std::span<const Reg> rows, const Span& columns, const Span& terms,
-                                   const Panel& panel, const Sums& sums, Reg origin, Reg lines) {
+void ProductEmitter::multiply_tile(std::span<const Reg> rows, const Span& columns,
+                                   const Span& terms, const Panel& panel, const Sums& sums,
+                                   Reg origin, Reg lines) {
   const int lanes = f_.schedule.lanes;
   const int each = schedule.pairs_bfloats ? 2 : 1;  // Terms in a step.
   const bool are_weights = f_.kernel[exprs.sum].flag == ExprFlag::Attention;
-  const DType dtype = !are_weights ? f_.kernel[row_load_].dtype : each == 2 ? DType::BF16 : f_.schedule.dtype;
+  const DType dtype = !are_weights ? f_.kernel[row_load_].dtype
+                      : each == 2  ? DType::BF16
+                                   : f_.schedule.dtype;
   Type stored = b_.memory_type(dtype);
   const Int row_step = schedule.has_unit_step ? f_.constant(1) : f_.number(numbers.row_step);
   std::vector<Reg> starts(rows.begin(), rows.end());
@@ -102,30 +113,36 @@ void ProductEmitter::multiply_tile(std::span<const Reg> rows, const Span& column
   }
   std::vector<Reg> masks(schedule.vectors);
   const bool is_in_place = schedule.packing == ProductSchedule::Packing::None;
-  for (int v = 0; v < schedule.vectors && (schedule.form == Form::Lanewise || is_in_place) && schedule.is_ragged; ++v)
+  for (int v = 0; v < schedule.vectors && (schedule.form == Form::Lanewise || is_in_place) &&
+                  schedule.is_ragged;
+       ++v)
     masks[v] = b_.first_lanes(columns.count() - v * lanes, lanes);
 
   std::vector totals(rows.size(), std::vector(schedule.vectors, f_.splat(0)));
   const auto load = [&](DType from, Reg first, Int place, int v, Reg mask) {
     Type type = b_.memory_type(from);
-    return from_memory(b_, from, load_vector(b_, {type, lanes, b_.offset(type, first, place + int64_t{v} * lanes)}, mask));
+    return from_memory(
+        b_, from,
+        load_vector(b_, {type, lanes, b_.offset(type, first, place + int64_t{v} * lanes)}, mask));
   };
   const auto step = [&](Int k, bool is_lone) {
     const Int offset = offsets != nullptr ? f_.entry(offsets, k * each) : k * each * row_step;
     std::vector<Reg> factors;
     for (int v = 0; v < schedule.vectors; ++v) {
-      factors.push_back(load(is_in_place ? f_.kernel[column_load_].dtype : f_.schedule.dtype, panel.first,
-                             k * panel.pitch, v, is_in_place ? masks[v] : nullptr));
+      factors.push_back(load(is_in_place ? f_.kernel[column_load_].dtype : f_.schedule.dtype,
+                             panel.first, k * panel.pitch, v, is_in_place ? masks[v] : nullptr));
     }
     for (size_t i = 0; i < rows.size(); ++i) {
       Reg x = nullptr;
       if (schedule.form == Form::Outer) {
-        x = b_.load(each == 2 && !is_lone ? f_.element : stored, b_.offset(stored, starts[i], offset));
+        x = b_.load(each == 2 && !is_lone ? f_.element : stored,
+                    b_.offset(stored, starts[i], offset));
         if (is_lone) x = b_.resize(x, b_.integer(32), false);
         x = b_.splat(each == 2 ? x : from_memory(b_, dtype, x), lanes);
       }
       for (int v = 0; v < schedule.vectors; ++v) {
-        totals[i][v] = multiply_add(x != nullptr ? x : load(dtype, starts[i], offset, v, masks[v]), factors[v], totals[i][v]);
+        totals[i][v] = multiply_add(x != nullptr ? x : load(dtype, starts[i], offset, v, masks[v]),
+                                    factors[v], totals[i][v]);
       }
     }
   };
@@ -133,9 +150,11 @@ void ProductEmitter::multiply_tile(std::span<const Reg> rows, const Span& column
   const Int steps = (terms.count() + (are_weights ? each - 1 : 0)) / each;
   Reg ahead = nullptr;
   if (schedule.prefetches_rows && std::ssize(rows) == schedule.rows)
-    ahead = b_.offset(b_.integer(64), f_.table(numbers.ahead), schedule.has_table ? terms.first : f_.constant(0));
+    ahead = b_.offset(b_.integer(64), f_.table(numbers.ahead),
+                      schedule.has_table ? terms.first : f_.constant(0));
   b_.repeat(steps, variables_of(totals), [&](Reg k) {
-    if (ahead != nullptr) b_.prefetch(b_.offset(stored, starts[0], f_.entry(ahead, Int(b_, k) * each)), true);
+    if (ahead != nullptr)
+      b_.prefetch(b_.offset(stored, starts[0], f_.entry(ahead, Int(b_, k) * each)), true);
     if (lines != nullptr) b_.prefetch(b_.offset(b_.integer(8), origin, f_.entry(lines, {b_, k})));
     step({b_, k}, false);
   });
@@ -158,7 +177,8 @@ void ProductEmitter::store(const std::vector<std::vector<Reg>>& totals, const Su
   f_.when(sums.adds, [&] { store_all(true); }, [&] { store_all(false); });
 }
 
-void ProductEmitter::multiply_dots(const Span& rows, const Span& columns, const Span& terms, const Sums& sums) {
+void ProductEmitter::multiply_dots(const Span& rows, const Span& columns, const Span& terms,
+                                   const Sums& sums) {
   const int lanes = f_.schedule.lanes;
   const int each = schedule.pairs_bfloats ? 2 : 1;
   const AxisId along = schedule.depth[0];
@@ -192,7 +212,8 @@ void ProductEmitter::multiply_dots(const Span& rows, const Span& columns, const 
     for (int j = 0; j < schedule.columns; ++j) lines.push_back((left + j).min(columns.end - 1));
     f_.loop(rows, f_.constant(schedule.rows), {}, [&](Int top) {
       std::vector<Reg> starts;
-      for (int i = 0; i < schedule.rows; ++i) starts.push_back(row_address((top + i).min(rows.end - 1), left));
+      for (int i = 0; i < schedule.rows; ++i)
+        starts.push_back(row_address((top + i).min(rows.end - 1), left));
       std::vector totals(schedule.rows, std::vector(schedule.columns, f_.splat(0)));
       Variables variables = variables_of(totals);
       Reg ahead = nullptr;
@@ -206,7 +227,8 @@ void ProductEmitter::multiply_dots(const Span& rows, const Span& columns, const 
         for (const Int column : lines) factors.push_back(column_vector(column, term, mask));
         for (int i = 0; i < schedule.rows; ++i) {
           Reg x = row_vector(starts[i], term, mask);
-          for (int j = 0; j < schedule.columns; ++j) totals[i][j] = multiply_add(x, factors[j], totals[i][j]);
+          for (int j = 0; j < schedule.columns; ++j)
+            totals[i][j] = multiply_add(x, factors[j], totals[i][j]);
         }
       };
       const int64_t stride = int64_t{each} * lanes;
@@ -230,8 +252,9 @@ void ProductEmitter::multiply_dots(const Span& rows, const Span& columns, const 
         std::iota(picks.begin(), picks.end(), i * schedule.columns % lanes);
         totals[i] = {b_.shuffle(all[vector], all[std::min(vector + 1, all.size() - 1)], picks)};
       }
-      store(totals, {f_.advance(sums.first, (top - rows.first) * sums.pitch + (left - columns.first)),
-                     sums.pitch, sums.adds});
+      store(totals,
+            {f_.advance(sums.first, (top - rows.first) * sums.pitch + (left - columns.first)),
+             sums.pitch, sums.adds});
     });
   });
 }

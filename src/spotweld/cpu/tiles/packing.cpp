@@ -8,7 +8,8 @@ namespace spotweld::cpu {
 
 using Packing = ProductSchedule::Packing;
 
-ProductEmitter::ProductEmitter(TileFrame& frame, size_t number, const ProductExprs& exprs, AxisId lanes)
+ProductEmitter::ProductEmitter(TileFrame& frame, size_t number, const ProductExprs& exprs,
+                               AxisId lanes)
     : exprs(exprs),
       schedule(frame.schedule.products[number]),
       numbers(frame.schedule.numbers.products.at(number)),
@@ -21,29 +22,32 @@ ProductEmitter::ProductEmitter(TileFrame& frame, size_t number, const ProductExp
 
 Reg ProductEmitter::address_at(Int column, Int term) {
   Reg address = nullptr;
-  f_.at(lanes_, column, [&] {
-    f_.at_flat(schedule.depth, term, [&] { address = f_.address_of(column_load_); });
-  });
+  f_.at(lanes_, column,
+        [&] { f_.at_flat(schedule.depth, term, [&] { address = f_.address_of(column_load_); }); });
   return address;
 }
 
 Panel ProductEmitter::panel_at(Int column, const Span& terms, Int number) {
   if (schedule.form == ProductSchedule::Form::Dot) return {nullptr, f_.constant(0)};
-  if (schedule.packing == Packing::None) return {address_at(column, terms.first), schedule.has_dense_panels ? f_.constant(width()) : f_.number(numbers.pitch)};
+  if (schedule.packing == Packing::None)
+    return {address_at(column, terms.first),
+            schedule.has_dense_panels ? f_.constant(width()) : f_.number(numbers.pitch)};
   return {f_.advance(f_.local(numbers.panel), number * f_.number(numbers.panel_rows) * width()),
           f_.constant(width())};
 }
 
 Reg ProductEmitter::row_of(const Panel& panel, const Span& terms, Int term) {
-  const Int step = schedule.has_table ? f_.entry(f_.table(numbers.table), f_.number(numbers.depth) + term)
-                                      : term - terms.first;
+  const Int step = schedule.has_table
+                       ? f_.entry(f_.table(numbers.table), f_.number(numbers.depth) + term)
+                       : term - terms.first;
   return f_.advance(panel.first, step * panel.pitch);
 }
 
 void ProductEmitter::pack(const Span& columns, const Span& terms, const Panel& panel) {
   if (schedule.packing == Packing::None) return;
   const bool moves_pairs = schedule.pairs_bfloats && schedule.packing == Packing::Transpose &&
-                           !schedule.has_table && !schedule.has_lone_term && f_.kernel[exprs.sum].flag != ExprFlag::Attention &&
+                           !schedule.has_table && !schedule.has_lone_term &&
+                           f_.kernel[exprs.sum].flag != ExprFlag::Attention &&
                            plain_load(f_.kernel, exprs.columns) != kNoExpr;
   if (schedule.packing == Packing::Copy) {
     copy(columns, terms, panel);
@@ -57,7 +61,8 @@ void ProductEmitter::copy(const Span& columns, const Span& terms, const Panel& p
   const int lanes = f_.schedule.lanes;
   std::vector<Reg> masks;
   for (int v = 0; v < schedule.vectors; ++v)
-    masks.push_back(schedule.is_ragged ? b_.first_lanes(columns.count() - v * lanes, lanes) : nullptr);
+    masks.push_back(schedule.is_ragged ? b_.first_lanes(columns.count() - v * lanes, lanes)
+                                       : nullptr);
   const auto copy_row = [&](Int term) {
     f_.evaluate(column_cone_);
     Reg row = row_of(panel, terms, term);
@@ -77,16 +82,16 @@ void ProductEmitter::copy(const Span& columns, const Span& terms, const Panel& p
       const Int offset = f_.entry(f_.table(numbers.column_table), term);
       Reg row = row_of(panel, terms, term);
       for (int v = 0; v < schedule.vectors; ++v) {
-        const VectorAddress address{stored, lanes, b_.offset(stored, first, offset + v * lanes * stride), stride};
+        const VectorAddress address{stored, lanes,
+                                    b_.offset(stored, first, offset + v * lanes * stride), stride};
         f_.store_vector(from_memory(b_, source.dtype, load_vector(b_, address, masks[v])), row, v);
       }
     });
     return;
   }
   if (schedule.is_flat) {
-    f_.loop(terms, f_.constant(1), {}, [&](Int term) {
-      f_.at_flat(schedule.depth, term, [&] { copy_row(term); });
-    });
+    f_.loop(terms, f_.constant(1), {},
+            [&](Int term) { f_.at_flat(schedule.depth, term, [&] { copy_row(term); }); });
     return;
   }
   f_.count(schedule.depth, terms, [&](Int term, std::span<const Int> positions) {
@@ -95,7 +100,8 @@ void ProductEmitter::copy(const Span& columns, const Span& terms, const Panel& p
 }
 
 /// Past the last column, that one is read again.
-void ProductEmitter::transpose(const Span& columns, const Span& terms, const Panel& panel, bool moves_pairs) {
+void ProductEmitter::transpose(const Span& columns, const Span& terms, const Panel& panel,
+                               bool moves_pairs) {
   const int lanes = f_.schedule.lanes;
   const int each = moves_pairs ? 2 : 1;
   const AxisId along = schedule.depth.back();
@@ -140,7 +146,9 @@ void ProductEmitter::join_pairs(Int count, const Panel& panel) {
         return b_.bitcast(f_.load_vector(row(pair * 2 + odd), v), b_.integer(32));
       };
       Reg even = bits(0);
-      f_.store_vector(LLVMBuildOr(b_, LLVMBuildLShr(b_, even, b_.int_like(even, 16), ""), bits(1), ""), row(pair), v);
+      f_.store_vector(
+          LLVMBuildOr(b_, LLVMBuildLShr(b_, even, b_.int_like(even, 16), ""), bits(1), ""),
+          row(pair), v);
     }
   });
 }
@@ -155,19 +163,22 @@ void ProductEmitter::list_lines() {
       next = next + 1;
     });
   };
-  f_.loop({f_.constant(0), f_.number(numbers.runs)}, f_.constant(1), {next.variable()}, [&](Int run) {
-    const Int start = run * f_.number(numbers.run_bytes);
-    append(f_.number(numbers.run_lines), [&](Int line) { return start + line * kCacheLine; });
-  });
+  f_.loop(
+      {f_.constant(0), f_.number(numbers.runs)}, f_.constant(1), {next.variable()}, [&](Int run) {
+        const Int start = run * f_.number(numbers.run_bytes);
+        append(f_.number(numbers.run_lines), [&](Int line) { return start + line * kCacheLine; });
+      });
   // A tile goes on through the list for all of its steps.
   append(f_.number(numbers.block), [&](Int /*line*/) { return f_.constant(0); });
 }
 
-std::optional<Prefetch> ProductEmitter::prefetch_after(const Span& rows, Int column, const Span& terms) {
+std::optional<Prefetch> ProductEmitter::prefetch_after(const Span& rows, Int column,
+                                                       const Span& terms) {
   if (!schedule.prefetches || schedule.form == ProductSchedule::Form::Dot) return std::nullopt;
   Reg is_last = terms.end.equals(f_.number(numbers.depth));
-  Reg origin = b_.offset(b_.integer(8), address_at(column, terms.first.unless(is_last, 0)),
-                         f_.number(numbers.block_bytes).unless(is_last, f_.number(numbers.panel_bytes)));
+  Reg origin =
+      b_.offset(b_.integer(8), address_at(column, terms.first.unless(is_last, 0)),
+                f_.number(numbers.block_bytes).unless(is_last, f_.number(numbers.panel_bytes)));
   return Prefetch{origin, rows.first,
                   f_.number(numbers.runs) * f_.number(numbers.run_lines) * 256 / rows.count()};
 }

@@ -16,7 +16,8 @@ struct Sums {
   Reg adds;   ///< Whether they are added to what is there. Null for never.
 };
 
-/// The cache lines that the next block of a packed factor lies in. The tiles of this one fetch them.
+/// The cache lines that the next block of a packed factor lies in. The tiles of this one fetch
+/// them.
 struct Prefetch {
   Reg origin;
   Int first_row;

@@ -11,7 +11,8 @@ std::vector<ProductExprs> find_products(const Kernel& kernel) {
   for (const ExprId id : live_exprs(kernel, ExprKind::Reduce)) {
     const ExprNode& sum = kernel[id];
     if (sum.flag != ExprFlag::Contraction && sum.flag != ExprFlag::Attention) continue;
-    const auto& factors = sum.flag == ExprFlag::Attention ? sum.operands : kernel[sum.operands[0]].operands;
+    const auto& factors =
+        sum.flag == ExprFlag::Attention ? sum.operands : kernel[sum.operands[0]].operands;
     products.push_back({id, factors[0], factors[1]});
   }
   return products;
@@ -73,7 +74,8 @@ void TileSchedule::append_to(CacheKey& key) const {
   for (const auto* axes : {&stack_axes, &row_axes, &column_axes}) append_axes(*axes);
   for (const ProductSchedule& each : products) {
     append(each.form, each.packing, each.rows, each.tail_rows, each.vectors, each.columns,
-           each.is_flat, each.has_dense_panels, each.has_column_table, each.has_table, each.has_unit_step, each.is_ragged, each.pairs_bfloats, each.has_lone_term,
+           each.is_flat, each.has_dense_panels, each.has_column_table, each.has_table,
+           each.has_unit_step, each.is_ragged, each.pairs_bfloats, each.has_lone_term,
            each.prefetches, each.prefetches_rows);
     append_axes(each.depth);
   }
@@ -81,15 +83,16 @@ void TileSchedule::append_to(CacheKey& key) const {
 
 std::string to_string(const TileSchedule& schedule) {
   const TileNumbers& numbers = schedule.numbers;
-  std::string text = fmt::format("{} accepts: {} rows in blocks of {}, by {} panels\n", schedule.name,
-                                 numbers.rows, numbers.block_rows, numbers.panels);
+  std::string text = fmt::format("{} accepts: {} rows in blocks of {}, by {} panels\n",
+                                 schedule.name, numbers.rows, numbers.block_rows, numbers.panels);
   for (size_t i = 0; i < schedule.products.size(); ++i) {
     const ProductSchedule& product = schedule.products[i];
     constexpr std::array kPackings{"read in place", "copied", "transposed"};
-    text += product.form == ProductSchedule::Form::Dot
-                ? fmt::format("  {} by {} dot products", product.rows, product.columns)
-                : fmt::format("  tiles of {} rows by {} vectors, from panels that are {}", product.rows,
-                              product.vectors, kPackings.at(static_cast<size_t>(product.packing)));
+    text +=
+        product.form == ProductSchedule::Form::Dot
+            ? fmt::format("  {} by {} dot products", product.rows, product.columns)
+            : fmt::format("  tiles of {} rows by {} vectors, from panels that are {}", product.rows,
+                          product.vectors, kPackings.at(static_cast<size_t>(product.packing)));
     text += fmt::format(", {} terms in blocks of {}{}\n", numbers.products.at(i).depth,
                         numbers.products.at(i).block, product.pairs_bfloats ? ", in pairs" : "");
   }

@@ -37,7 +37,8 @@ struct TileShape {
 // A tile's totals, a row of the panel and one element of the other factor fill the registers.
 constexpr std::array kWideShapes{TileShape{6, 4, 1}, TileShape{8, 3, 0.98}, TileShape{8, 2, 0.92},
                                  TileShape{10, 1, 0.7}};
-constexpr std::array kNarrowShapes{TileShape{6, 2, 1}, TileShape{4, 3, 0.97}, TileShape{10, 1, 0.6}};
+constexpr std::array kNarrowShapes{TileShape{6, 2, 1}, TileShape{4, 3, 0.97},
+                                   TileShape{10, 1, 0.6}};
 
 class TileScheduler {
  public:
@@ -72,7 +73,8 @@ class TileScheduler {
       const ExprId load = plain_load(kernel_, rows);
       const AxisId along = lanes_of(sum, lanes);
       if (load == kNoExpr || !is_affine(load)) return "the rows are not plainly in memory";
-      if (!has_axis(kernel_[columns].axes, along)) return "the packed factor does not move along the lanes";
+      if (!has_axis(kernel_[columns].axes, along))
+        return "the packed factor does not move along the lanes";
       if (has_axis(kernel_[rows].axes, along) && stride(load, along) != 1)
         return "the rows move along the lanes, but are not contiguous there";
     }
@@ -109,10 +111,10 @@ class TileScheduler {
     choose_epilogue();
     share_work();
     const ProductSchedule& last = schedule_.products.back();
-    schedule_.name = schedule_.is_attention         ? "attention"
-                     : are_all_dots                 ? "dot products"
+    schedule_.name = schedule_.is_attention        ? "attention"
+                     : are_all_dots                ? "dot products"
                      : last.form == Form::Lanewise ? "depthwise tiles"
-                                                    : "tiles";
+                                                   : "tiles";
     return std::move(schedule_);
   }
 
@@ -133,12 +135,16 @@ class TileScheduler {
   /// The products that make attention's scores have their vectors along the keys.
   AxisId lanes_of(ExprId sum, AxisId result_lanes) const {
     const ExprId last = products_.back().sum;
-    return schedule_.is_attention && sum != last ? std::countr_zero(kernel_[last].bound) : result_lanes;
+    return schedule_.is_attention && sum != last ? std::countr_zero(kernel_[last].bound)
+                                                 : result_lanes;
   }
-  AxisId lanes_of(const ProductExprs& exprs) const { return lanes_of(exprs.sum, schedule_.lane_axis()); }
+  AxisId lanes_of(const ProductExprs& exprs) const {
+    return lanes_of(exprs.sum, schedule_.lane_axis());
+  }
 
   bool is_affine(ExprId load) const {
-    return load != kNoExpr && std::ranges::all_of(kernel_[load].index.terms(), [&](const Index::Term& term) {
+    return load != kNoExpr &&
+           std::ranges::all_of(kernel_[load].index.terms(), [&](const Index::Term& term) {
              return kernel_[term.atom].kind == ExprKind::Axis;
            });
   }
@@ -157,7 +163,8 @@ class TileScheduler {
   }
 
   int64_t reserve(int64_t count) {
-    return std::exchange(schedule_.local_bytes, schedule_.local_bytes + round_up(count, kCacheLine));
+    return std::exchange(schedule_.local_bytes,
+                         schedule_.local_bytes + round_up(count, kCacheLine));
   }
 
   ProductSchedule choose_form(const ProductExprs& exprs) const {
@@ -240,33 +247,37 @@ class TileScheduler {
     if (product.form == Form::Dot) {
       product.packing = Packing::None;
     } else if (product.is_flat && along == 1 && load == plain_load(kernel_, exprs.columns) &&
-               (load == exprs.columns ? has_few_rows || is_a_panel : schedule_.numbers.rows <= product.rows)) {
+               (load == exprs.columns ? has_few_rows || is_a_panel
+                                      : schedule_.numbers.rows <= product.rows)) {
       product.packing = Packing::None;
       product.has_dense_panels = numbers.pitch == width(i);
     } else if (product.is_flat && numbers.pitch == 1 && along != 1) {
       product.packing = Packing::Transpose;
     }
     // Eager's attention rounds its weights to bfloats too.
-    const bool rows_pair = is_values(exprs)
-                               ? schedule_.numbers.rows > 2 && i > 0 && schedule_.products[0].pairs_bfloats
-                               : is_bfloat(exprs.rows) && (product.has_unit_step || product.has_table) &&
-                                     (numbers.depth % 2 == 0 || (product.form == Form::Outer && !product.has_table));
-    product.pairs_bfloats = machine_.pairs_bfloats && schedule_.dtype == DType::F32 && rows_pair &&
-                            is_bfloat(exprs.columns) && product.form != Form::Lanewise &&
-                            (product.form == Form::Dot ? plain_load(kernel_, exprs.columns) != kNoExpr
-                                                       : product.packing != Packing::None);
+    const bool rows_pair =
+        is_values(exprs)
+            ? schedule_.numbers.rows > 2 && i > 0 && schedule_.products[0].pairs_bfloats
+            : is_bfloat(exprs.rows) && (product.has_unit_step || product.has_table) &&
+                  (numbers.depth % 2 == 0 || (product.form == Form::Outer && !product.has_table));
+    product.pairs_bfloats =
+        machine_.pairs_bfloats && schedule_.dtype == DType::F32 && rows_pair &&
+        is_bfloat(exprs.columns) && product.form != Form::Lanewise &&
+        (product.form == Form::Dot ? plain_load(kernel_, exprs.columns) != kNoExpr
+                                   : product.packing != Packing::None);
     product.has_lone_term = product.pairs_bfloats && !is_values(exprs) && numbers.depth % 2 == 1;
-    product.prefetches =
-        !schedule_.is_attention && product.is_flat && is_affine(load) &&
-        (along == 1 || numbers.pitch == 1) &&
-        kernel_.volume(kernel_[load].axes) * byte_size(kernel_[load].dtype) >= kLeastPrefetchedBytes;
+    product.prefetches = !schedule_.is_attention && product.is_flat && is_affine(load) &&
+                         (along == 1 || numbers.pitch == 1) &&
+                         kernel_.volume(kernel_[load].axes) * byte_size(kernel_[load].dtype) >=
+                             kLeastPrefetchedBytes;
   }
 
   /// A block of a panel stays in the first cache while the rows pass it.
   int64_t depth_block(size_t i) const {
     const ProductSchedule& product = schedule_.products[i];
     const int64_t depth = schedule_.numbers.products.at(i).depth;
-    int64_t most = machine_.first_cache_bytes * 2 / 3 / bytes(width(i)) * (product.pairs_bfloats ? 2 : 1);
+    int64_t most =
+        machine_.first_cache_bytes * 2 / 3 / bytes(width(i)) * (product.pairs_bfloats ? 2 : 1);
     most = product.form == Form::Dot ? kDotBlock : std::clamp<int64_t>(most, 64, 384);
     int64_t unit = 2 * schedule_.lanes;
     if (product.has_table) {
@@ -300,7 +311,8 @@ class TileScheduler {
   void block_products() {
     TileNumbers& numbers = schedule_.numbers;
     int64_t tile_rows = 1;
-    for (const ProductSchedule& product : schedule_.products) tile_rows = std::lcm(tile_rows, product.rows);
+    for (const ProductSchedule& product : schedule_.products)
+      tile_rows = std::lcm(tile_rows, product.rows);
     block_rows(tile_rows, kMostBlockRows);
     numbers.panels = ceil_div(extent(schedule_.lane_axis()), width(0));
     numbers.group_rows = round_up(kGroupRows, tile_rows);
@@ -330,7 +342,8 @@ class TileScheduler {
     numbers.panel_bytes = width(i) * along * size;
     const std::vector<AxisId>& columns = schedule_.column_axes;
     if (schedule_.numbers.panels == 1 && (columns.size() > 1 || !schedule_.stack_axes.empty()))
-      numbers.panel_bytes = size * stride(load, columns.size() > 1 ? columns.end()[-2] : schedule_.stack_axes.back());
+      numbers.panel_bytes =
+          size * stride(load, columns.size() > 1 ? columns.end()[-2] : schedule_.stack_axes.back());
     if (schedule_.products[i].form != Form::Dot)
       numbers.lines = reserve((numbers.runs * numbers.run_lines + numbers.block) * 8);
   }
@@ -347,7 +360,8 @@ class TileScheduler {
       row_bytes += bytes(numbers.products.at(i).depth);
       unit = std::lcm(unit, width(i));
     }
-    const int64_t most = std::clamp(machine_.second_cache_bytes / 3 / row_bytes, unit, std::max(unit, kMostBlockKeys));
+    const int64_t most = std::clamp(machine_.second_cache_bytes / 3 / row_bytes, unit,
+                                    std::max(unit, kMostBlockKeys));
     values.block = round_up(ceil_div(values.depth, ceil_div(values.depth, most)), unit);
     numbers.group_rows = kGroupRows;
     block_rows(numbers.group_rows, kMostBlockRows);
@@ -362,7 +376,8 @@ class TileScheduler {
     }
     numbers.scores = last > 0 ? numbers.products[0].sums : reserve(score_bytes);
     reserve_panel(last, value_panels);
-    values.sums = reserve(bytes((numbers.block_rows + numbers.group_rows) * value_panels * width(last)));
+    values.sums =
+        reserve(bytes((numbers.block_rows + numbers.group_rows) * value_panels * width(last)));
     numbers.maxima = reserve(bytes(numbers.block_rows));
     numbers.totals = reserve(bytes(numbers.block_rows * schedule_.lanes));
   }
@@ -385,7 +400,8 @@ class TileScheduler {
     ProductNumbers& numbers = schedule_.numbers.products.at(i);
     if (product.has_column_table) {
       numbers.column_table = std::ssize(schedule_.tables);
-      std::ranges::copy(offsets_of(plain_load(kernel_, products_[i].columns), product.depth), std::back_inserter(schedule_.tables));
+      std::ranges::copy(offsets_of(plain_load(kernel_, products_[i].columns), product.depth),
+                        std::back_inserter(schedule_.tables));
     }
     if (!product.has_table) return;
     std::vector<std::pair<int64_t, int64_t>> terms;  // An offset, and the term's number.
@@ -394,7 +410,8 @@ class TileScheduler {
     std::vector<int64_t>& tables = schedule_.tables;
     numbers.table = std::ssize(tables);
     // The last square of a transposed block has spare rows, which go past its end.
-    tables.resize(tables.size() + 2 * terms.size() + static_cast<size_t>(schedule_.lanes), numbers.block);
+    tables.resize(tables.size() + 2 * terms.size() + static_cast<size_t>(schedule_.lanes),
+                  numbers.block);
     for (int64_t first = 0; first < numbers.depth; first += numbers.block) {
       const int64_t end = std::min(first + numbers.block, numbers.depth);
       if (product.packing != Packing::None) std::sort(terms.begin() + first, terms.begin() + end);
@@ -421,25 +438,30 @@ class TileScheduler {
       (has_larger_rows ? product.prefetches : product.prefetches_rows) = false;
     }
     const int64_t pitch = stride(rows, schedule_.row_axes.back());
-    const int64_t distance = std::max<int64_t>(product.rows, kCacheLine / bytes(std::max<int64_t>(pitch, 1)));
+    const int64_t distance =
+        std::max<int64_t>(product.rows, kCacheLine / bytes(std::max<int64_t>(pitch, 1)));
     std::vector<int64_t>& tables = schedule_.tables;
     numbers.ahead = std::ssize(tables);
     for (int64_t k = 0; k < (product.has_table ? numbers.depth : numbers.block); ++k) {
       const int64_t offset = product.has_table ? tables[numbers.table + k] : k * numbers.row_step;
-      tables.push_back(offset + (distance + k / (product.pairs_bfloats ? 2 : 1) % product.rows) * pitch);
+      tables.push_back(offset +
+                       (distance + k / (product.pairs_bfloats ? 2 : 1) % product.rows) * pitch);
     }
   }
 
   void choose_epilogue() {
-    schedule_.prefetches_epilogue = !schedule_.is_attention && schedule_.products.back().form == Form::Outer &&
-        bytes(static_cast<int64_t>(kernel_.volume(kernel_.effects[0].axes))) >= machine_.second_cache_bytes;
+    schedule_.prefetches_epilogue =
+        !schedule_.is_attention && schedule_.products.back().form == Form::Outer &&
+        bytes(static_cast<int64_t>(kernel_.volume(kernel_.effects[0].axes))) >=
+            machine_.second_cache_bytes;
     std::vector<ExprId> roots;
     for (const Effect& effect : kernel_.effects) roots.push_back(effect.value);
     int work = 0;
     for (const ExprId id : cone_of(kernel_, roots)) work += cost_of(kernel_[id]);
     int vectors = schedule_.products.back().vectors;
     const int64_t columns = extent(schedule_.lane_axis());
-    while (vectors > 1 && vectors * work > kMostEpilogueWork) vectors = vectors % 2 == 0 ? vectors / 2 : 1;
+    while (vectors > 1 && vectors * work > kMostEpilogueWork)
+      vectors = vectors % 2 == 0 ? vectors / 2 : 1;
     schedule_.epilogue_vectors = vectors;
     schedule_.has_ragged_epilogue = columns % (int64_t{vectors} * schedule_.lanes) != 0;
   }
@@ -447,11 +469,14 @@ class TileScheduler {
   void share_work() {
     const TileNumbers& numbers = schedule_.numbers;
     const int64_t outer_columns = volume_of(schedule_.column_axes) / extent(schedule_.lane_axis());
-    const int64_t lines = volume_of(schedule_.stack_axes) * numbers.row_blocks * outer_columns * numbers.panels;
+    const int64_t lines =
+        volume_of(schedule_.stack_axes) * numbers.row_blocks * outer_columns * numbers.panels;
     double work = work_of(kernel_) / 2;
-    for (const ProductExprs& exprs : products_) work += 4 * kernel_.volume(kernel_[exprs.columns].axes);
+    for (const ProductExprs& exprs : products_)
+      work += 4 * kernel_.volume(kernel_[exprs.columns].axes);
     schedule_.pieces = {.points = lines * numbers.line, .line = numbers.line, .keeps_lines = true};
-    schedule_.pieces.most_tasks = schedule_.pieces.most_pieces = tasks_for(work, schedule_.pieces.points);
+    schedule_.pieces.most_tasks = schedule_.pieces.most_pieces =
+        tasks_for(work, schedule_.pieces.points);
   }
 
   const Kernel& kernel_;

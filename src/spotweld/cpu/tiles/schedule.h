@@ -52,14 +52,14 @@ struct ProductSchedule {
   int columns = 1;    ///< Of a tile of dot products.
   /// The summed axes, in the order in which the packed factor lies in memory.
   std::vector<AxisId> depth = {};
-  bool is_flat = true;     ///< For the packed factor, the last of them can stand for all.
+  bool is_flat = true;            ///< For the packed factor, the last of them can stand for all.
   bool has_column_table = false;  ///< Or else a table has the offset of each of its terms.
-  bool has_table = false;  ///< For the other, each step's offset comes from a table.
+  bool has_table = false;         ///< For the other, each step's offset comes from a table.
   bool has_unit_step = false;
   bool has_dense_panels = false;  ///< They are read in place, and their rows have no gaps.
-  bool is_ragged = true;  ///< The last panel may be partly empty.
+  bool is_ragged = true;          ///< The last panel may be partly empty.
   bool pairs_bfloats = false;
-  bool has_lone_term = false;  ///< After the last pair.
+  bool has_lone_term = false;    ///< After the last pair.
   bool prefetches = false;       ///< The next block of the packed factor.
   bool prefetches_rows = false;  ///< The next tile's.
 };
@@ -111,10 +111,11 @@ struct TileSchedule {
   DType dtype = DType::F32;
   int lanes = 1;
   // The axes of the result, each list outermost first.
-  std::vector<AxisId> stack_axes = {};   ///< Both factors move along them.
-  std::vector<AxisId> row_axes = {};     ///< No packed factor does. They are counted as one.
-  std::vector<AxisId> column_axes = {};  ///< Only packed factors do. The vectors run along the last.
-  int epilogue_vectors = 1;              ///< In each step.
+  std::vector<AxisId> stack_axes = {};  ///< Both factors move along them.
+  std::vector<AxisId> row_axes = {};    ///< No packed factor does. They are counted as one.
+  std::vector<AxisId> column_axes =
+      {};                    ///< Only packed factors do. The vectors run along the last.
+  int epilogue_vectors = 1;  ///< In each step.
   bool has_ragged_epilogue = true;
   bool prefetches_epilogue = false;
   std::vector<ProductSchedule> products = {};

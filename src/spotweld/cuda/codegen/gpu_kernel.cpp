@@ -10,8 +10,8 @@
 #include "spotweld/cuda/codegen/traffic.h"
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/rewrite.h"
-#include "spotweld/support/error.h"
 #include "spotweld/kernel/verifier.h"
+#include "spotweld/support/error.h"
 
 namespace spotweld::cuda {
 namespace {

@@ -32,7 +32,11 @@ Value grouped(Value x, int64_t groups) {
 class ScaledDotProduct {
  public:
   explicit ScaledDotProduct(const OpCall& op)
-      : op_(op), query_(op.tensor(0)), key_(op.tensor(1)), value_(op.tensor(2)), dropped_(op.real(4)) {
+      : op_(op),
+        query_(op.tensor(0)),
+        key_(op.tensor(1)),
+        value_(op.tensor(2)),
+        dropped_(op.real(4)) {
     require_same_dtype(query_, key_);
     require_same_dtype(query_, value_);
     require_dtype(query_.dtype(), Takes::Floats);
@@ -44,12 +48,14 @@ class ScaledDotProduct {
     }
     if (query_.count() == 0 || key_.count() == 0 || value_.count() == 0)
       fail(ErrorKind::Unsupported, "an operand is empty");
-    if (!(dropped_ >= 0 && dropped_ < 1)) fail(ErrorKind::Unsupported, "drops with a probability of {}", dropped_);
+    if (!(dropped_ >= 0 && dropped_ < 1))
+      fail(ErrorKind::Unsupported, "drops with a probability of {}", dropped_);
     if (op.has(3) && op.flag(5)) reject("takes a mask or is_causal, but not both");
     if (!op.flag(7) || from_end(query_, 3) == from_end(key_, 3)) return;
     groups_ = from_end(key_, 3);
     if (from_end(query_, 3) % groups_ != 0 || from_end(value_, 3) != groups_)
-      fail(ErrorKind::Unsupported, "the heads of the key and the value do not divide the query's alike");
+      fail(ErrorKind::Unsupported,
+           "the heads of the key and the value do not divide the query's alike");
     if (query_.rank() != key_.rank() || query_.rank() != value_.rank())
       fail(ErrorKind::Unsupported, "groups the heads of tensors of different ranks");
   }
@@ -67,8 +73,9 @@ class ScaledDotProduct {
     Value y = matmul(weights, split(value_.operand()));
     y = reshape(y, joined(y.sizes()));
     const bool is_like_query = is_flash && y.sizes() == query_.sizes();
-    return op_.result(y, query_.dtype(),
-                      is_like_query ? copy_strides(query_.layout()) : contiguous_strides(y.sizes()));
+    return op_.result(
+        y, query_.dtype(),
+        is_like_query ? copy_strides(query_.layout()) : contiguous_strides(y.sizes()));
   }
 
  private:
@@ -96,7 +103,8 @@ class ScaledDotProduct {
 
   /// Scales before or after the product as eager's route does, so that the same scores overflow.
   Value scores(bool is_flash) const {
-    const double scale = op_.has(6) ? op_.real(6) : 1 / std::sqrt(static_cast<double>(from_end(query_, 1)));
+    const double scale =
+        op_.has(6) ? op_.real(6) : 1 / std::sqrt(static_cast<double>(from_end(query_, 1)));
     const bool scales_first = !is_flash && std::abs(scale) < 1;
     const Value queries = split(scales_first ? query_.operand() * scale : query_.operand());
     const Value products = matmul_transposed(queries, split(key_.operand()));
@@ -119,8 +127,9 @@ class ScaledDotProduct {
     const Dims whole = joined(sizes);
     if (broadcast_sizes(whole, mask.sizes()) != whole)
       reject("the mask {} does not suit scores of sizes {}", to_string(mask), to_string(whole));
-    const Value added = dtype == DType::Bool ? select(mask.value(), scores.constant_like(0), kMasked)
-                                             : mask.value(scores.dtype());
+    const Value added = dtype == DType::Bool
+                            ? select(mask.value(), scores.constant_like(0), kMasked)
+                            : mask.value(scores.dtype());
     return scores + split(broadcast(added, whole));
   }
 
@@ -149,12 +158,13 @@ class MultiHead {
     const Tensor x = op.tensor(0);
     const int64_t width = op.integer(at.sizes);
     require_dtype(dtype_, Takes::Floats);
-    if (op.graph().keeps_markers()) op.decline("eager has no gradient for it", Split::Kind::Delegated);
+    if (op.graph().keeps_markers())
+      op.decline("eager has no gradient for it", Split::Kind::Delegated);
     for (size_t i = 0; i < op.operand_count(); ++i) {
       if (i != at.mask && op.is_tensor(i)) require_same_dtype(x, op.tensor(i));
     }
-    if (x.rank() != 3 || x.size(2) != width || x.count() == 0 || heads_ < 1 || width % heads_ != 0 ||
-        op.tensor(at.sizes + 2).sizes() != Dims{3 * width, width} ||
+    if (x.rank() != 3 || x.size(2) != width || x.count() == 0 || heads_ < 1 ||
+        width % heads_ != 0 || op.tensor(at.sizes + 2).sizes() != Dims{3 * width, width} ||
         op.tensor(at.sizes + 3).sizes() != Dims{3 * width})
       fail(ErrorKind::Unsupported, "its sizes are unusual: the input is {}", to_string(x));
   }
@@ -185,7 +195,9 @@ class MultiHead {
   /// By the query's, the key's or the value's third of the weight. [batch, head, token, feature]
   Value projected(Value x, int64_t third) const {
     const int64_t width = x.size(2);
-    const auto part = [&](size_t operand) { return narrow(op_.tensor(operand), 0, third * width, width); };
+    const auto part = [&](size_t operand) {
+      return narrow(op_.tensor(operand), 0, third * width, width);
+    };
     const Value y = rounded(linear(x, part(at_.sizes + 2), part(at_.sizes + 3)));
     return permute(reshape(y, {y.size(0), y.size(1), heads_, width / heads_}), {0, 2, 1, 3});
   }
@@ -196,7 +208,8 @@ class MultiHead {
     const Value hidden = cast(mask.value(), DType::Bool);
     if (type == 1 && mask.sizes() == Dims{scores[0], scores[3]})
       return reshape(hidden, {scores[0], 1, 1, scores[3]});
-    if ((type == 0 && mask.sizes() == Dims{scores[2], scores[3]}) || (type == 2 && mask.sizes() == scores))
+    if ((type == 0 && mask.sizes() == Dims{scores[2], scores[3]}) ||
+        (type == 2 && mask.sizes() == scores))
       return hidden;
     fail(ErrorKind::Unsupported, "the mask {} is not one of type {}", to_string(mask), type);
   }
@@ -240,11 +253,13 @@ Tensor encoder_layer(const OpCall& op) {
   const Value attended = residual(op.tensor(0).operand(), 10, [&](Value x) {
     return attention.output(attention.weights(x, x), x);
   });
-  return op.result(residual(attended, 12, [&](Value x) {
-                     const Value h = attention.layer(x, 14);
-                     const Value active = op.flag(7) ? h * call(Fn::NormalCdf, h) : fast_max(h, 0);
-                     return attention.layer(attention.rounded(active), 16);
-                   }),
+  return op.result(residual(attended, 12,
+                            [&](Value x) {
+                              const Value h = attention.layer(x, 14);
+                              const Value active =
+                                  op.flag(7) ? h * call(Fn::NormalCdf, h) : fast_max(h, 0);
+                              return attention.layer(attention.rounded(active), 16);
+                            }),
                    dtype);
 }
 

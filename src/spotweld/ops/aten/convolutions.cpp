@@ -48,7 +48,8 @@ class Convolution {
              count + 1, count + 2, count + 2, to_string(input_), to_string(weight_));
     }
     if (!is_batched_) input_ = unsqueeze(input_, 0);
-    if (weight_.count() == 0) fail(ErrorKind::Unsupported, "the weight {} is empty", to_string(weight_));
+    if (weight_.count() == 0)
+      fail(ErrorKind::Unsupported, "the weight {} is empty", to_string(weight_));
     if (input_.count() == 0) op.decline("the input is empty");
     if (groups_ < 1 || weight_.size(0) % groups_ != 0 ||
         input_.size(1) != (is_transposed ? weight_.size(0) : weight_.size(1) * groups_)) {
@@ -78,7 +79,8 @@ class Convolution {
   }
 
  private:
-  int64_t parameter(size_t operand, const char* name, size_t side, size_t count, int64_t least) const {
+  int64_t parameter(size_t operand, const char* name, size_t side, size_t count,
+                    int64_t least) const {
     constexpr int64_t kMost = 1 << 20;  // Keeps sizes from overflowing.
     const Dims list = op_.integers(operand);
     if (list.size() != 1 && list.size() != count)
@@ -129,7 +131,8 @@ class Convolution {
   }
 
   // The loops are: the batch, the windows, the groups, a group's filters; then the channels that a
-  // filter reads, and the taps. So the filters are last among the dimensions, where tiles want them.
+  // filter reads, and the taps. So the filters are last among the dimensions, where tiles want
+  // them.
   size_t group_loop() const { return 1 + sides_.size(); }
   size_t kept() const { return group_loop() + 2; }
 
@@ -172,12 +175,15 @@ class Convolution {
   }
 
   std::optional<Value> by_winograd() const {
-    const auto suits = [](const Side& side) { return side.taps == 3 && side.stride == 1 && side.dilation == 1; };
-    if (!op_.options().winograd || input_.dtype() != DType::F32 || groups_ != 1 || sides_.size() != 2 ||
-        !std::ranges::all_of(sides_, suits))
+    const auto suits = [](const Side& side) {
+      return side.taps == 3 && side.stride == 1 && side.dilation == 1;
+    };
+    if (!op_.options().winograd || input_.dtype() != DType::F32 || groups_ != 1 ||
+        sides_.size() != 2 || !std::ranges::all_of(sides_, suits))
       return std::nullopt;
     const Value images = input_.operand();
-    return winograd(images, weight_.operand(), {sides_[0].before, sides_[0].after, sides_[1].before, sides_[1].after},
+    return winograd(images, weight_.operand(),
+                    {sides_[0].before, sides_[0].after, sides_[1].before, sides_[1].after},
                     op_.options().freeze && !op_.graph().keeps_markers());
   }
 
@@ -187,7 +193,8 @@ class Convolution {
     Dims windows;
     for (const Side& side : sides_) {
       x = pad(x, 2 + windows.size(), side.before, side.after, 0);
-      windows.push_back((side.size + side.before + side.after - side.reach() - 1) / side.stride + 1);
+      windows.push_back((side.size + side.before + side.after - side.reach() - 1) / side.stride +
+                        1);
     }
     const Dims loops = loops_for(windows);
     const Factor images{cast(x, compute_dtype(input_.dtype())), windows_map(loops)};
@@ -201,12 +208,15 @@ class Convolution {
   Value scattered() const {
     const Dims loops = loops_for({input_.sizes().begin() + 2, input_.sizes().end()});
     Dims sizes{input_.size(0), weight_.size(1) * groups_};
-    for (const Side& side : sides_) sizes.push_back((side.size - 1) * side.stride + side.reach() + 1);
+    for (const Side& side : sides_)
+      sizes.push_back((side.size - 1) * side.stride + side.reach() + 1);
     const Value x = reshape(permute(input_.operand(), moving_channels(true)),
                             {loops.begin(), loops.begin() + kept()});
     Value y = autodiff::add_up(
-        {autodiff::transpose_contraction(windows_map(loops), sizes, filters(loops), loops, x)}, sizes);
-    for (size_t i = 0; i < sides_.size(); ++i) y = pad(y, 2 + i, -sides_[i].before, -sides_[i].after, 0);
+        {autodiff::transpose_contraction(windows_map(loops), sizes, filters(loops), loops, x)},
+        sizes);
+    for (size_t i = 0; i < sides_.size(); ++i)
+      y = pad(y, 2 + i, -sides_[i].before, -sides_[i].after, 0);
     return y;
   }
 

@@ -41,7 +41,8 @@ void add_fills(Table& table, const std::string& name, std::string_view plain, Fi
   table.add({plain}, [=](const OpCall& op) {
     const Dims sizes = checked_sizes(op.integers(0));
     const bool is_whole = skip == 1 && !is_float(op.dtype_of_number(1));
-    const DType dtype = op.dtype_or(1 + skip, is_whole ? op.dtype_of_number(1) : op.default_dtype());
+    const DType dtype =
+        op.dtype_or(1 + skip, is_whole ? op.dtype_of_number(1) : op.default_dtype());
     const MemoryFormat format = op.format_or(5 + skip, MemoryFormat::Contiguous);
     return op.result(filler(op, 1, dtype, sizes), dtype, format_strides(sizes, format));
   });

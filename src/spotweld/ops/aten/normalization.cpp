@@ -150,7 +150,8 @@ bool follows_convolution(const Graph& graph, NodeId id) {
     if (const auto* view = node.as<prim::View>()) {
       NodeId source = node.operands[0];
       if (graph[source].is<prim::Reshape>()) source = graph[source].operands[0];
-      if (graph[source].is<prim::Contract>() && node.rank() > 2 && view->steps.back()[1] == 1) return true;
+      if (graph[source].is<prim::Contract>() && node.rank() > 2 && view->steps.back()[1] == 1)
+        return true;
     } else if (node.is<prim::Map>() || node.is<prim::Concat>() || node.is_marker()) {
       open.insert(open.end(), node.operands.rbegin(), node.operands.rend());
     }

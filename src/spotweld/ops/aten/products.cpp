@@ -29,7 +29,8 @@ Value product_of(const Tensor& a, const Tensor& b, Ranks ranks) {
   if (ranks.left == 3 && a.size(0) != b.size(0)) refuse("their batch sizes differ");
   const int64_t rows = b.size(b.rank() == 1 ? 0 : b.rank() - 2);
   if (a.sizes().back() != rows)
-    refuse(fmt::format("the left has {} columns and the right has {} rows", a.sizes().back(), rows));
+    refuse(
+        fmt::format("the left has {} columns and the right has {} rows", a.sizes().back(), rows));
   const Value left = a.operand();
   return matmul(left, b.operand());
 }
@@ -58,7 +59,8 @@ Value scaled_sum(const OpCall& op, Ranks ranks) {
 
 void add_scaled_sum(Table& table, std::string_view name, Ranks ranks) {
   table.add(
-      {name}, [ranks](const OpCall& op) { return op.result(scaled_sum(op, ranks), op.tensor(0).dtype()); },
+      {name},
+      [ranks](const OpCall& op) { return op.result(scaled_sum(op, ranks), op.tensor(0).dtype()); },
       kLibrary);
 }
 

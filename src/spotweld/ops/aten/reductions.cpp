@@ -196,7 +196,8 @@ Tensor cumsum(const OpCall& op) {
   if (x.count() > kMostElements) {
     fail(ErrorKind::Unsupported, "kernels scan at most {} elements", kMostElements);
   }
-  if (is_float(dtype) && x.count() > kMostElements / 4) op.decline("PyTorch scans so many floats faster");
+  if (is_float(dtype) && x.count() > kMostElements / 4)
+    op.decline("PyTorch scans so many floats faster");
   // Eager keeps the running total of f32 in f64.
   const Value terms = x.operand(dtype);
   return op.result(running_totals(dtype == DType::F32 ? cast(terms, DType::F64) : terms, dim),

@@ -58,10 +58,11 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   };
   // Changes to the whole storage follow one another in place, whichever views they come through.
   const Layout& whole = x.storage().whole();
-  if (is_in_place(op) && dtype == x.dtype() && touched > 0 && x.count() > 0 && x.layout() != whole &&
-      !whole.sizes.empty()) {
+  if (is_in_place(op) && dtype == x.dtype() && touched > 0 && x.count() > 0 &&
+      x.layout() != whole && !whole.sizes.empty()) {
     const Layout inner = at_least_vector(x).layout();
-    const Layout joined = Storage::is_worth_unravelling(x.count(), touched) ? joined_for(whole, inner) : whole;
+    const Layout joined =
+        Storage::is_worth_unravelling(x.count(), touched) ? joined_for(whole, inner) : whole;
     if (const auto map = view_within(joined, inner)) {
       Selection part = selection.through(*map, joined.sizes);
       if (joined != whole) part.where = unravel(joined, part.where, whole);
@@ -136,7 +137,8 @@ Tensor index_copy(const OpCall& op) {
   if (op.tensor(3).rank() != x.rank() && (x.rank() == 0 || op.tensor(3).rank() == 0))
     fail(ErrorKind::Unsupported, "copies between a vector and a tensor with no dimensions");
   const Selection selection = select_for_source(op, ErrorKind::Index);
-  return scatter(op, Change::Assign, selection, op.tensor(3).value(), contiguous_strides(x.sizes()));
+  return scatter(op, Change::Assign, selection, op.tensor(3).value(),
+                 contiguous_strides(x.sizes()));
 }
 
 /// For a new tensor it counts how often each slice is named, so that the rest fuses.
@@ -160,9 +162,8 @@ Tensor index_fill(const OpCall& op) {
   const Value counts = select_indexed(op, line, {index}).add_to(none, none.constant_like(1));
   Dims sizes(x.rank(), 1);
   if (x.rank() > 0) sizes[dim] = line.count();
-  return op.result(
-      select(reshape(counts, sizes) > 0, fill, x.value()),
-      x.dtype(), copy_strides(x.layout()));
+  return op.result(select(reshape(counts, sizes) > 0, fill, x.value()), x.dtype(),
+                   copy_strides(x.layout()));
 }
 
 /// x[mask] = value, the one indexed assignment that needs no scatter.
@@ -235,8 +236,7 @@ Tensor masked_scatter(const OpCall& op) {
            fmt::format(" elements, but the source is {}", to_string(source)));
   const Value where = totals - width + positions(op.graph(), {count, width}, 1);
   const Value taken = gather(reshape(source.value(), {source.count()}), {where});
-  return finish(op,
-                select(reshape(chosen, rows.sizes), reshape(taken, sizes), x.value()),
+  return finish(op, select(reshape(chosen, rows.sizes), reshape(taken, sizes), x.value()),
                 contiguous_strides(sizes));
 }
 

@@ -19,9 +19,7 @@ Tensor where(const OpCall& op) {
     const bool converted = choice.dtype() != x.dtype();
     layouts.push_back(converted ? Layout{layout.sizes, copy_strides(layout)} : layout);
   }
-  const auto choice = [&](size_t i) {
-    return op.is_tensor(i + 1) ? x[i] : x.parameter_at(i + 1);
-  };
+  const auto choice = [&](size_t i) { return op.is_tensor(i + 1) ? x[i] : x.parameter_at(i + 1); };
   const Value chosen = select(condition_of(mask), choice(0), choice(1));
   return op.result(chosen, x.dtype(), elementwise_strides(chosen.sizes(), layouts));
 }

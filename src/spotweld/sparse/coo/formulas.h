@@ -2,8 +2,8 @@
 #pragma once
 #include <span>
 
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/ir/graph.h"
+#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/support/lru_cache.h"
 
 namespace spotweld::sparse {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "spotweld/sparse/coo/operands.h"
 #include "spotweld/platform/executable_memory.h"
 #include "spotweld/platform/memory.h"
+#include "spotweld/sparse/coo/operands.h"
 #include "spotweld/sparse/cpu/indices/match.h"
 #include "spotweld/sparse/cpu/tasks.h"
 #include "spotweld/sparse/cpu/values/blocks.h"

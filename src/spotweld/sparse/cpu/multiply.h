@@ -4,8 +4,8 @@
 // multiplied where both store an index. Results are coalesced, and have the same bits at any number
 // of threads. Bad input throws before the output is asked for memory.
 #pragma once
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/platform/threads.h"
+#include "spotweld/sparse/coo/tensor.h"
 
 namespace spotweld::sparse {
 

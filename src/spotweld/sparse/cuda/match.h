@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/cuda/queue.h"
+#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/sparse/cuda/arguments.h"
 
 namespace spotweld::sparse::gpu {

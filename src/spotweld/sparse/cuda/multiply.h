@@ -6,8 +6,8 @@
 #pragma once
 #include <memory>
 
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/platform/queue.h"
+#include "spotweld/sparse/coo/tensor.h"
 
 namespace spotweld::sparse {
 

@@ -4,11 +4,11 @@
 #include <bit>
 #include <vector>
 
-#include "spotweld/sparse/coo/formulas.h"
-#include "spotweld/sparse/coo/operands.h"
+#include "spotweld/compiler/executable.h"
 #include "spotweld/cuda/target.h"
 #include "spotweld/ir/builder.h"
-#include "spotweld/compiler/executable.h"
+#include "spotweld/sparse/coo/formulas.h"
+#include "spotweld/sparse/coo/operands.h"
 
 namespace spotweld::sparse::gpu {
 namespace {

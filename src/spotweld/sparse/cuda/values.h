@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/cuda/queue.h"
+#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/sparse/cuda/match.h"
 
 namespace spotweld::sparse::gpu {
@@ -16,7 +16,7 @@ int64_t padded_rows(int64_t count, const Dims& block);
 /// One operand's block for each entry of a result.
 struct Source {
   const Dense& values;     ///< [entries, block...]
-  Routing placement;     ///< With neither array, the first block serves all.
+  Routing placement;       ///< With neither array, the first block serves all.
   int64_t span;            ///< No block reaches beyond so many elements.
   bool is_scalar = false;  ///< See Factor::is_scalar.
 };

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "spotweld/support/table.h"
 #include "spotweld/torchscript/text/type.h"
 #include "spotweld/torchscript/value.h"
-#include "spotweld/support/table.h"
 
 namespace spotweld::torchscript {
 

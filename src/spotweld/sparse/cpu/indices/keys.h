@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "spotweld/sparse/coo/operands.h"
 #include "spotweld/platform/threads.h"
+#include "spotweld/sparse/coo/operands.h"
 #include "spotweld/sparse/cpu/selection.h"
 
 namespace spotweld::sparse {

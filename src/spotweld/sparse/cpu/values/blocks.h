@@ -2,8 +2,8 @@
 #pragma once
 #include <span>
 
-#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/platform/threads.h"
+#include "spotweld/sparse/coo/tensor.h"
 #include "spotweld/sparse/cpu/selection.h"
 #include "spotweld/sparse/cpu/workspace.h"
 

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "spotweld/sparse/coo/formulas.h"
 #include "spotweld/compiler/executable.h"
+#include "spotweld/sparse/coo/formulas.h"
 
 namespace spotweld::sparse {
 
