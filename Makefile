@@ -15,7 +15,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CCACHE_BASEDIR ?= $(or $(shell ccache --get-config base_dir 2>/dev/null),$(CURDIR))
 
 .PHONY: build extension demo test test-long test-emulated fuzz replay bench lint format setup configure clean
-.PHONY: op-db fuzz-programs wheel test-package test-oldest
+.PHONY: quick cliffs op-db fuzz-programs wheel test-package test-oldest
 
 build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -31,6 +31,12 @@ demo: extension
 test: build
 	ctest --preset dev --parallel $(JOBS)
 	$(PYTEST) -m "not long"
+
+QUICK_TESTS := ops/test_every_op.py ops/test_mutation.py test_regions.py test_autograd.py \
+  jit/test_programs.py
+
+quick: extension
+	$(PYTEST) --target cpu -m "not long" $(addprefix tests/python/,$(QUICK_TESTS)) $(ARGS)
 
 test-long: extension
 	$(PYTEST) -m long
@@ -69,7 +75,7 @@ op-db: extension
 
 # For example: make fuzz-programs ARGS="0:999 cpu emulated/10"
 fuzz-programs: build
-	$(SWEEP) sweeps.fuzz $(or $(ARGS),0:109999 interpreter cpu backend/10 emulated/100)
+	$(SWEEP) sweeps.fuzz $(or $(ARGS),0:109999 interpreter cpu backend/10 emulated/100 dynamo/20 jit/7)
 
 # Runs a preset's tests. They are not optimised, so they try fewer random graphs.
 define test-preset
@@ -111,9 +117,18 @@ fuzz-parsers:
 replay: build
 	SPOTWELD_GRAPH='$(GRAPH)' $(BUILD)/tests/cpp/spotweld_tests --gtest_filter='GraphText.Replays'
 
-# For example: make bench ARGS="forward --tuned-malloc"
+BENCHMARKS := fusions engines products jobs
+CHOSEN := $(filter $(BENCHMARKS),$(firstword $(ARGS)))
+
+# Runs all four, or the one that ARGS begins with. For example: make bench ARGS="engines bert_base"
 bench: extension
-	$(BIN)/python bench/scoreboard.py $(ARGS)
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python -r pyproject.toml --extra bench
+	@set -ex; for name in $(subst fusions,scoreboard,$(or $(CHOSEN),$(if $(ARGS),fusions,$(BENCHMARKS)))); do \
+	  $(BIN)/python bench/$$name.py $(wordlist $(if $(CHOSEN),2,1),$(words $(ARGS)),$(ARGS)); \
+	done
+
+cliffs: extension
+	$(BIN)/python bench/cliffs.py $(ARGS)
 
 # Compiles the scoreboard's kernels for two GPUs, and needs neither.
 cuda-report: extension

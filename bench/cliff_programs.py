@@ -123,7 +123,7 @@ def ema_with_a_new_decay(scale):
     """An iterator gives each call's value."""
 
     def fn(averages, values, decay):
-        for average, value in zip(averages, values):
+        for average, value in zip(averages, values, strict=True):
             average.mul_(decay).add_(value * (1 - decay))
 
     tensors = [[randn(32, 32 + i % 5) for i in range(20 * scale)] for _ in range(2)]

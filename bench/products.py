@@ -6,8 +6,8 @@
     ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 products.py
                                     with every side held to AVX2
 
-Spotweld runs an exported program, so no time goes to Dynamo's guards. `ratio` is PyTorch's time over
-Spotweld's. `peak` is Spotweld's share of the peak rate in float32. `error` is Spotweld's error
+Spotweld runs an exported program, so no time goes to Dynamo's guards. `ratio` is PyTorch's time
+over Spotweld's. `peak` is Spotweld's share of the peak rate in float32. `error` is Spotweld's error
 against float64, over PyTorch's.
 """
 
@@ -21,7 +21,7 @@ import torch
 import torch.nn.functional as F
 
 import spotweld
-from engines import peak_flops
+from engines import peak_flops, summary
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 CASES = {}  # By name: a function, the sizes of its operands, and its multiply-adds.
@@ -197,8 +197,8 @@ def main():
             )
         if ratios:
             print(
-                f"{dtype}: {len(ratios)} cases, geometric mean {statistics.geometric_mean(ratios):.2f},"
-                f" worst {min(ratios):.2f}, largest error {max(errors):.2f}"
+                f"{dtype}: {len(ratios)} cases, {summary(ratios)},"
+                f" largest error {max(errors):.2f}"
             )
 
 

@@ -15,6 +15,7 @@ STANDALONE_OPS = ("detach_copy",)
 NOT_IN_ATEN = {
     "grad": "Tensor y, Tensor[] xs, Tensor? cotangent",
     "prims::fma": "Tensor a, Tensor b, Tensor c",
+    "spotweld::detached_copy": "Tensor self",
 }
 TEMPLATE = """\
 // Written by tools/list_schemas.py, from PyTorch's schemas.

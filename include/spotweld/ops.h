@@ -70,7 +70,7 @@ SPOTWELD_API Value dropout(const Value& x, double probability);
 /// The mean over the batch. `target` holds i64 classes, or probabilities.
 SPOTWELD_API Value cross_entropy(const Value& logits, const Value& target);
 
-// On floats, these three and their gradients run on BLAS.
+// On floats, these three and their gradients are tiled kernels.
 SPOTWELD_API Value matmul(const Value& a, const Value& b);
 SPOTWELD_API Value linear(const Value& x, const Value& weight,
                           const std::optional<Value>& bias = none);

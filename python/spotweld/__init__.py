@@ -13,6 +13,7 @@ __all__ = [
     "Kernel",
     "UnsupportedError",
     "backend",
+    "compile",
     "config",
     "explain",
     "jit",
@@ -28,6 +29,7 @@ _HOMES = {
     "Kernel": "_explain.explainer",
     "UnsupportedError": "_core",
     "backend": "_dynamo.backend",
+    "compile": "_dynamo.capture",
     "config": "_options",
     "explain": "_explain.explainer",
     "jit": "_torchscript.programs",
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from spotweld import sparse, testing
     from spotweld._core import UnsupportedError
     from spotweld._dynamo.backend import backend
+    from spotweld._dynamo.capture import compile
     from spotweld._dynamo.survey import Fallback
     from spotweld._explain.explainer import Explanation, Kernel, explain
     from spotweld._options import config

@@ -107,9 +107,7 @@ class PythonRegion final : public HostRegion {
         forbids_writes_(names.attr("forbids_writes")),
         region_(std::move(region)),
         core_(nb::cast<TorchRegion&>(region_)),
-        result_count_(result_count) {
-    core_.keep_writes_before_errors();
-  }
+        result_count_(result_count) {}
 
   std::vector<Value> run(std::span<const Value> arguments, Observer* observer) const override {
     const auto* own = static_cast<const PythonObserver*>(observer);

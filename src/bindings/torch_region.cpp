@@ -105,7 +105,7 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
     const std::shared_ptr<ConstantStore> constants =
         plan->frozen.graphs.empty()
             ? nullptr
-            : part.weights.store_for(program.constants, arguments, borrowed);
+            : part.weights.store_for(program.constants, plan->written, arguments, borrowed);
     StepTimer timer;
     nb::object results = part.launcher.launch(
         {std::move(decision), plan}, arguments, borrowed,
@@ -114,10 +114,8 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
     if (explainer) explainer.attr("ran")(arguments, results);
     return results;
   } catch (const Error& error) {
-    if (keeps_earlier_writes_ && error.kind() != ErrorKind::Internal &&
-        program.residence.device == kCpu) {
+    if (error.kind() != ErrorKind::Internal && program.residence.device == kCpu)
       make_earlier_writes(program, arguments);
-    }
     throw;
   }
 }

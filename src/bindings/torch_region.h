@@ -29,10 +29,6 @@ class TorchRegion {
   /// null.
   nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
-  /// Kernels that fail a check have written nothing. After this, PyTorch then makes the writes that
-  /// came before the failing op. Not on a GPU, where its own form of that op would end the context.
-  void keep_writes_before_errors() { keeps_earlier_writes_ = true; }
-
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).
   void anticipate(const nb::list& examples);
@@ -61,6 +57,8 @@ class TorchRegion {
                                    nb::handle explainer);
   void run_in_pytorch(int call, const std::string& reason, std::vector<nb::object>& values,
                       nb::handle explainer) const;
+  /// Kernels that fail a check have written nothing, so PyTorch makes the writes that came before
+  /// the failing op. Not on a GPU, where its own form of that op would end the context.
   void make_earlier_writes(const Program& program, const nb::tuple& arguments) const;
   void drop_dead(const std::vector<Ref>& read, int next_call,
                  std::vector<nb::object>& values) const;
@@ -70,7 +68,6 @@ class TorchRegion {
   Options options_;
   Part whole_;
   nb::callable fallback_;
-  bool keeps_earlier_writes_ = false;
   std::optional<Lifetimes> lifetimes_;         // Once it has been split.
   std::map<std::pair<int, int>, Part> parts_;  // By their range of calls. Guarded by the GIL.
 };

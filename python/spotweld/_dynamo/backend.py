@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from spotweld import _core
+from spotweld._dynamo import derivatives, uncaptured
 from spotweld._dynamo.checkpoints import Checkpointable
 from spotweld._dynamo.higher_order import Traced, replacements
 from spotweld._dynamo.host_graph import HostGraph
@@ -22,6 +23,7 @@ from spotweld._torch.examples import example_of, tensors_in
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
+@uncaptured.watched
 def backend(
     module: fx.GraphModule,
     example_inputs: Sequence[object],
@@ -34,8 +36,20 @@ def backend(
     if mode not in _MODES:
         raise ValueError(f"torch.compile has no mode {mode!r}. It has: {', '.join(_MODES)}.")
     chosen = current_options().updated(options or {})
-    function, _ = compile_graph(module, chosen, lambda region: region.core.run)
+    function, _ = compile_frame(module, example_inputs, chosen, lambda region: region.core.run)
     return function
+
+
+def compile_frame(
+    module: fx.GraphModule, inputs: Sequence[object], options: Options, *args: Any, **kwargs: Any
+) -> tuple[Callable[..., Any], list[Fallback]]:
+    """`compile_graph`, for a graph that comes straight from Dynamo and may take derivatives."""
+    trace = derivatives.spelled_out(module, inputs) if options.enabled else None
+    if trace is None:
+        return compile_graph(module, options, *args, **kwargs)
+    with torch._C._DisableAutocast(), torch.set_grad_enabled(trace.records_gradients):
+        function, fallbacks = compile_graph(trace.module, options, *args, **kwargs)
+    return derivatives.Differentiating(module, trace, function), fallbacks
 
 
 def compile_graph(
@@ -92,6 +106,7 @@ def _fallback_of(node: fx.Node, classification: Classification, strict: bool) ->
     if classification.refusal is None:
         return None
     op, reason = classification.refusal.op or name_of(node), classification.refusal.reason
+    reason = reason.removeprefix(f"{op}: ")
     if strict and classification.refusal.supported:
         raise _core.UnsupportedError(f"strict forbids leaving {op} to PyTorch: {reason}")
     return Fallback(op, reason)

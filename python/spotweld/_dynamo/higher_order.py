@@ -108,7 +108,7 @@ def _inlined(function: Function) -> Function:
 
 
 def _may_go_wrong(node: fx.Node, bodies: list[fx.GraphModule]) -> bool:
-    """It might draw other numbers when it recomputes, or be a Function with no second derivative."""
+    """It might recompute with other random numbers, or be a Function with no second derivative."""
     name = getattr(node.target, "__name__", None)
     if name in _AS_IN_EAGER or not any(x.requires_grad for x in tensors_in(example_of(node))):
         return False

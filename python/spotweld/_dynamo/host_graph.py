@@ -18,6 +18,7 @@ _FRAME = re.compile(r'File "([^"]*)", line (\d+)')
 _ITEM = re.compile(r"(?:\._modules)?\['?([^]']*)'?\]")
 _ROOT = re.compile(r"^[LG]\.\w+\.?")
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
+_SPOTWELD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # A node, a literal tensor, or a symbolic number that no node holds.
 Value = fx.Node | torch.Tensor | Expr
@@ -42,7 +43,8 @@ class HostGraph:
             arguments = [self._argument(node, source) for source in fragment.sources]
         elif op.is_ours:
             position: Any = node.args[1]
-            arguments = inputs = aliases = [inputs[position]]
+            earlier = example_of(node.all_input_nodes[0])[:position]
+            arguments = inputs = aliases = [inputs[sum(x is not None for x in earlier)]]
         else:
             arguments = []
         count = len(fragment.facts.results) if fragment else 1
@@ -98,7 +100,7 @@ def _is_weight(node: fx.Node) -> bool:
 def location_of(node: fx.Node) -> str:
     """The innermost line of the user's own, or else of one of PyTorch's layers, and its module."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
-    own = (x for x in frames if not x[0].startswith(_PYTORCH))
+    own = (x for x in frames if not x[0].startswith((_PYTORCH, _SPOTWELD)))
     layers = (x for x in frames if x[0].startswith(_PYTORCH + "nn"))
     file, line = next(itertools.chain(own, layers, frames), (None, None))
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {"": ("", None)}).values()]

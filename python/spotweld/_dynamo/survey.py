@@ -28,7 +28,7 @@ from spotweld._torch.probe import OWN_GRADIENT, Prober
 
 # These change a tensor's shape, memory or autograd state. Its one example then tells the truth
 # for only part of the graph.
-_METADATA_OPS = frozenset(
+METADATA_OPS = frozenset(
     "t_ transpose_ swapaxes_ swapdims_ squeeze_ unsqueeze_ as_strided_ resize_ resize_as_ set_"
     " shallow_copy_data_ detach_ requires_grad_".split()
 )
@@ -179,7 +179,7 @@ class _Surveyor:
         if isinstance(outcome, Refusal):
             kind = NodeKind.BARRIER if probe.has_effects else NodeKind.FALLBACK
             return Classification(kind, refusal=outcome, aliases=aliases, draws=probe.may_draw)
-        if name_of(node) in _HIDDEN_VIEWS and tensors[0].requires_grad:
+        if name_of(node) in _HIDDEN_VIEWS:
             return Classification(NodeKind.FALLBACK, aliases=inputs)
         facts = outcome.facts
         if facts.is_library:
@@ -217,8 +217,9 @@ class _Surveyor:
             return Refusal(None, "it makes a leaf of the autograd graph")
         example = example_of(node)
         if isinstance(example, tuple | list):
-            all_tensors = all(isinstance(item, torch.Tensor) for item in example)
-            if not all_tensors or not all(map(_unpacks, node.users)):
+            all_tensors = all(isinstance(item, torch.Tensor | None) for item in example)
+            users = (_unpacks(x) and example_of(x) is not None for x in node.users)
+            if not all_tensors or not all(users):
                 return Refusal(None, "its results are used as one sequence")
         elif not isinstance(example, torch.Tensor | None):
             return Refusal(None, "it returns no tensor")
@@ -238,7 +239,7 @@ def _needs_gradient(tensors: list[torch.Tensor]) -> bool:
 
 def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:
     changed: list[fx.Node] = []
-    if node.op.startswith("call") and name_of(node) in _METADATA_OPS:
+    if node.op.startswith("call") and name_of(node) in METADATA_OPS:
         changed = [node, *node.all_input_nodes[:1]]
     fx.map_arg(node.kwargs.get("out"), changed.append)  # It may be resized.
     for each in changed:

@@ -13,9 +13,11 @@ from torch import fx
 from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
 
 from spotweld import _core
-from spotweld._dynamo.backend import compile_graph
+from spotweld._dynamo.backend import compile_frame
+from spotweld._dynamo.capture import capturing
 from spotweld._dynamo.region import Region
 from spotweld._dynamo.survey import Fallback
+from spotweld._dynamo.uncaptured import Uncaptured, listing, watched
 from spotweld._explain.flow import FlowRecorder
 from spotweld._explain.measuring import Measurement, measure_kernels
 from spotweld._options import config, current_options
@@ -70,6 +72,9 @@ class Explanation:
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
     fallbacks: list[Fallback] = dataclasses.field(default_factory=list)
     backward_kernels: list[Kernel] = dataclasses.field(default_factory=list)  # Planned, not run.
+    # What Dynamo could not capture: whole functions, and the points where it split one.
+    uncaptured: list[Uncaptured] = dataclasses.field(default_factory=list, compare=False)
+    graph_breaks: list[Uncaptured] = dataclasses.field(default_factory=list, compare=False)
     svg = ""  # A picture of the forward pass, from `explain`. It is no field, being long.
 
     def _repr_svg_(self) -> str | None:
@@ -86,6 +91,11 @@ class Explanation:
         if self.backward_kernels:
             sections["Kernel launches in the backward pass"] = rows_of(self.backward_kernels)
         sections["Ops left to PyTorch"] = [f"{x.op}: {x.reason}" for x in self.fallbacks]
+        missed = {"Functions left to PyTorch": self.uncaptured, "Graph breaks": self.graph_breaks}
+        sections |= {title: list(map(str, found)) for title, found in missed.items() if found}
+        if self.uncaptured:  # Their ops were never seen, so a count would mislead.
+            rows = sections.pop("Ops left to PyTorch")
+            sections |= {"Other ops left to PyTorch": rows} if rows else {}
         lines = []
         for title, rows in sections.items():
             lines.append(f"{title}: {len(rows)}")
@@ -123,8 +133,9 @@ class Explainer:
     def __call__(self, module: fx.GraphModule, inputs: Sequence[object]) -> Callable[..., Any]:
         options = current_options()
         witness = self._witness if self.flow else None
-        function, fallbacks = compile_graph(
+        function, fallbacks = compile_frame(
             module,
+            inputs,
             options,
             self._reporting,
             anticipates=self.preview is None,
@@ -241,7 +252,8 @@ def explain_for(
         torch.random.fork_rng(devices.started_gpus(), device_type="cuda"),
         _restoring_buffers(modules),
     ):
-        _core.observe(explainer, lambda: results.append(function(*args, **kwargs)))
+        with listing(explainer.explanation.uncaptured, explainer.explanation.graph_breaks):
+            _core.observe(explainer, lambda: results.append(function(*args, **kwargs)))
         explainer.explanation.svg = flow.draw(results)
         explainer.flow = None  # Dynamo's cache keeps the explainer.
         if measure:
@@ -293,7 +305,7 @@ def compile_apart(program: Callable[..., Any], backend: Callable[..., Any]) -> C
     # That does not cover the frames after a graph break. Newer versions of PyTorch can.
     can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
     isolation: dict[str, Any] = {"isolate_recompiles": True} if can_isolate else {}
-    return torch.compile(fresh, backend=backend, dynamic=False, **isolation)
+    return capturing(torch.compile(fresh, backend=watched(backend), dynamic=False, **isolation))
 
 
 def copy_tensors(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Describes the tensors of one call to src/spotweld/drawing, which connects and draws its steps."""
+"""Describes the tensors of one call to src/spotweld/explain, which connects and draws its steps."""
 
 from collections.abc import Mapping, Sequence
 

@@ -29,7 +29,7 @@ enter_device = torch.cuda._exchange_device
 # Starts no context on a device that has none.
 leave_device = torch.cuda._maybe_exchange_device
 
-_is_previewing = ContextVar("is_previewing", default=False)
+is_previewing = ContextVar("is_previewing", default=False)
 _one_warning = threading.Lock()  # Taken for good by the thread that gives it.
 
 _core.search_for_nvrtc_in([os.path.dirname(os.path.dirname(torch.__file__)), *map(str, sys.path)])
@@ -88,7 +88,7 @@ def objection_to(device: torch.device, fuses_gpus: bool) -> str | None:
 def _objection_to_cpu() -> str | None:
     objection = _core.objection_to_cpu()
     # Neither a preview nor the interpreter needs the CPU's kernels.
-    if objection is None or _is_previewing.get() or current_options().interpret:
+    if objection is None or is_previewing.get() or current_options().interpret:
         return None
     # A build without the target is what its user asked for.
     if _core.HAS_CPU_TARGET and _one_warning.acquire(blocking=False):
@@ -100,11 +100,11 @@ def _objection_to_cpu() -> str | None:
 @contextlib.contextmanager
 def previewing() -> Iterator[None]:
     """In the block, the CPU's tensors stand for those of a GPU whose kernels are only shown."""
-    token = _is_previewing.set(True)
+    token = is_previewing.set(True)
     try:
         yield
     finally:
-        _is_previewing.reset(token)
+        is_previewing.reset(token)
 
 
 def residence_on(device: torch.device, is_current: bool = False) -> _core.Residence:

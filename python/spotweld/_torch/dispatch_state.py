@@ -20,7 +20,7 @@ def _set_autocast(state: Autocast) -> None:
 
 
 class DispatchState:
-    """Follows the nodes that switch grad mode, autocast, the default dtype and forward-mode differentiation."""
+    """Follows the nodes that switch grad mode, autocast, the default dtype and forward mode."""
 
     def __init__(self) -> None:
         self.grad = torch.is_grad_enabled()

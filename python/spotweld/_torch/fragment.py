@@ -6,7 +6,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from spotweld import _core
-from spotweld._torch import devices
+from spotweld._torch import conventions, devices
 from spotweld._torch.aten import MEMORY_FORMATS
 from spotweld._torch.examples import CORE_DTYPES, SYMBOLIC, Expr, hint_of, sizes_of, tensors_in
 
@@ -73,8 +73,7 @@ class FragmentBuilder:
         try:
             refs = self._operand(results)
             program = self._builder.finish(refs, CORE_DTYPES[torch.get_default_dtype()])
-            program.residence = devices.residence_on(device, self._names_current_device)
-            facts = program.classify(self._examples, self._options)
+            facts = self._classify(program, device)
         except _core.UnsupportedError as error:
             return Refusal(None, str(error), supported=True)
         if facts.refusal and not facts.is_library:
@@ -86,6 +85,17 @@ class FragmentBuilder:
             reason = f"its decomposition gives {given}, and PyTorch {wanted}"
             return Refusal(None, facts.refusal or reason, supported=not facts.refusal)
         return Fragment(program, self._sources, facts)
+
+    def _classify(self, program: _core.Program, device: torch.device) -> _core.OpFacts:
+        """In a preview, the op is judged as it would be on a GPU, and then runs where it is."""
+        residence, examples = devices.residence_on(device, self._names_current_device), self._examples
+        program.residence = residence
+        if devices.is_previewing.get():
+            program.residence = _core.Residence(0, False, conventions.conventions_on(device))
+            examples = [(*x[:3], 0) if isinstance(x, tuple) else x for x in examples]
+        facts = program.classify(examples, self._options)
+        program.residence = residence
+        return facts
 
     def _add_argument(self, source: Source, example: object) -> _core.Ref:
         self._sources.append(source)

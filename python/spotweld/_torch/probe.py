@@ -53,7 +53,7 @@ class Prober:
 
     def __init__(self, graph: fx.Graph, options: _core.Options | None = None) -> None:
         self._options = options
-        self._fake_mode = _fake_mode_of(graph)
+        self._fake_mode = fake_mode_of(graph)
         self._known: dict[tuple[object, ...], Probe] = {}
 
     def probe(self, node: fx.Node) -> Probe:
@@ -103,7 +103,7 @@ def probe_call(
         return OWN_GRADIENT if probe.has_own_gradient else probe.outcome
 
 
-def _fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
+def fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
     examples = (x for node in graph.nodes for x in tensors_in(example_of(node)))
     modes = (x.fake_mode for x in examples if isinstance(x, FakeTensor))
     return next(modes, None) or FakeTensorMode()

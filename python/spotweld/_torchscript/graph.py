@@ -1,4 +1,4 @@
-"""The graph of src/spotweld/torchscript/text/graph.h, in the form that src/bindings/jit.cpp reads."""
+"""The graph of src/spotweld/torchscript/text/graph.h, as src/bindings/jit.cpp reads it."""
 
 import contextlib
 import dataclasses

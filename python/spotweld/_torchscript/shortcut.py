@@ -56,7 +56,7 @@ def _count_hooks(module: nn.Module) -> int:
 
 
 def _gatherer(module: nn.Module, inputs: list[fx.Node]) -> Callable[..., Any]:
-    """A function of the module and its arguments. It reads dicts, which `getattr` is slow to reach."""
+    """A function of the module and its arguments. It reads dicts, since `getattr` is slow."""
     graph = fx.Graph()
     owners = {"": graph.placeholder("module")}
     values = {node: graph.placeholder(node.name) for node in inputs if node.op == "placeholder"}

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "spotweld/autodiff/cuts.h"
 #include "spotweld/autodiff/saving.h"
 #include "spotweld/autodiff/sweep.h"
 #include "spotweld/support/disjoint_sets.h"
@@ -85,17 +86,22 @@ class Recorder {
     }
   }
 
-  std::vector<Record> run() && {
+  /// Each of the `stages` has the outputs at one cut.
+  std::vector<Record> run(const std::vector<std::vector<int>>& stages) && {
     for (const auto& [node, resident] : residents_)
       is_changeable_[node] = resident.lasting == Lasting::IfEagerKeepsIt;
-    std::multimap<NodeId, int> observed;
+    std::multimap<NodeId, std::vector<int>> ends;  // By their last node.
     for (int i = 0; i < outputs_.count(); ++i) {
       if (active_[outputs_[i]] && boundary_.outputs[i].is_observed)
-        observed.emplace(outputs_[i], i);
+        ends.emplace(outputs_[i], std::vector{i});
     }
-    for (const auto& [node, output] : observed) {
-      add_record({output});
-      sources_.insert(node);
+    for (const std::vector<int>& stage : stages) {
+      ends.emplace(outputs_[stage.back()], stage);
+      staged_.insert(stage.begin(), stage.end());
+    }
+    for (const auto& [last, outputs] : ends) {
+      add_record(outputs);
+      for (const int output : outputs) sources_.insert(outputs_[output]);
     }
     for (const auto& [root, outputs] : connected_outputs()) add_record(outputs);
 
@@ -120,7 +126,7 @@ class Recorder {
     std::vector<int> unobserved;
     std::vector<bool> is_passed(forward_size_);
     for (int i = 0; i < outputs_.count(); ++i) {
-      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed) continue;
+      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed || staged_.contains(i)) continue;
       unobserved.push_back(i);
       is_passed[outputs_[i]] = true;
     }
@@ -217,6 +223,7 @@ class Recorder {
   Table<NodeId> outputs_;  // Before any were added.
   std::map<NodeId, Resident> residents_;
   std::set<NodeId> sources_;  // Where a sweep ends: arguments, and observed outputs with a record.
+  std::set<int> staged_;  // The outputs at cuts.
   std::map<NodeId, int> stored_;
   std::map<NodeId, int> savers_;  // How many records save each node.
   std::vector<Record> records_;
@@ -226,7 +233,26 @@ class Recorder {
 
 std::vector<Record> differentiate(Graph& graph, const Boundary& boundary) {
   ensure(graph.keeps_markers(), "a graph to differentiate keeps its markers");
-  return Recorder(graph, boundary).run();
+  std::map<NodeId, int> outputs;
+  int count = 0;
+  for (const Result& result : graph.results()) {
+    if (result.argument == Result::kFresh) outputs.emplace(result.node, count++);
+  }
+  Boundary extended = boundary;
+  std::vector<std::vector<int>> stages;
+  for (const std::vector<NodeId>& cut : choose_cuts(graph, find_active(graph, boundary))) {
+    std::vector<int> stage;
+    for (const NodeId node : cut) {
+      const auto [known, is_new] = outputs.emplace(node, std::ssize(extended.outputs));
+      if (is_new) {
+        graph.output({graph, node});
+        extended.outputs.push_back({.is_observed = false, .lasting = Lasting::Yes});
+      }
+      if (!extended.outputs[known->second].is_observed) stage.push_back(known->second);
+    }
+    if (!stage.empty()) stages.push_back(std::move(stage));
+  }
+  return Recorder(graph, extended).run(stages);
 }
 
 }  // namespace spotweld::autodiff

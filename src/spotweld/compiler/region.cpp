@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "spotweld/compiler/backward_regions.h"
@@ -12,6 +13,7 @@
 #include "spotweld/passes/constants.h"
 #include "spotweld/passes/in_place.h"
 #include "spotweld/passes/pipeline.h"
+#include "spotweld/passes/saved_layouts.h"
 #include "spotweld/platform/dump.h"
 #include "spotweld/platform/fork.h"
 #include "spotweld/runtime/stats.h"
@@ -86,6 +88,11 @@ std::vector<Donation> donations_of(const std::vector<int>& donated,
   return donations;
 }
 
+bool has_contraction(const Graph& graph) {
+  return std::ranges::any_of(std::views::iota(0, graph.size()),
+                             [&](NodeId id) { return graph[id].is<prim::Contract>(); });
+}
+
 }  // namespace
 
 struct Region::State {
@@ -139,7 +146,10 @@ struct Region::State {
     if (decomposed.graph.keeps_markers() &&
         std::ranges::any_of(arguments, &Argument::needs_gradient)) {
       // An output that autograd tracks is a tensor of its own, so the memory goes to a gradient.
+      const size_t results = decomposed.graph.results().size();
       records = plan_backward(decomposed, std::exchange(donations, {}), target, options);
+      if (has_contraction(decomposed.graph))
+        decomposed.graph = choose_saved_layouts(decomposed.graph, results, target.limits());
       dump.after("differentiate", [&] { return to_text(decomposed.graph); });
     }
     FrozenValues frozen = freeze(decomposed, specs);

@@ -26,9 +26,10 @@ class RegionBuilder {
         for (int& slot : *slots) slot = sources_[slot];
         std::erase(*slots, kNone);
       }
-      // One input stands for all of the caller's memory.
+      // Any work may fail, so it keeps its order with the writes to the caller's memory. One input
+      // stands for all of that.
       const bool works = facts.kind == NodeKind::Compute || facts.kind == NodeKind::Fallback;
-      if (graph.keeps_error_order && works && facts_[0].kind == NodeKind::Input)
+      if (works && facts_[0].kind == NodeKind::Input)
         facts.inputs.push_back(0);
     }
     changes_ = last_changes(facts_);

@@ -29,8 +29,6 @@ struct HostNode {
 struct HostGraph {
   std::vector<HostNode> nodes;  ///< In program order. The last is a barrier that takes the results.
   int slot_count = 0;
-  /// Any work may fail, so it keeps its order with the writes to the caller's memory.
-  bool keeps_error_order = false;
 };
 
 /// A region, or else one node for the host to run.

@@ -43,6 +43,12 @@ class OpCall {
   const Call& call() const { return call_; }
   /// Another call on the same values, for an op that is made of other entries.
   OpCall with(const Call& other) const { return {frame_, other}; }
+  /// For calls on values of the op's own making. They may not write, or draw random numbers.
+  Frame inner_frame() const {
+    Frame inner{graph(), options(), default_dtype(), frame_.seed_argument, conventions()};
+    inner.is_standalone = frame_.is_standalone;
+    return inner;
+  }
 
   Graph& graph() const { return frame_.graph; }
   DType default_dtype() const { return frame_.default_dtype; }

@@ -50,6 +50,7 @@ Table build_table() {
   // These are made of the others.
   add_view_copies(table);
   add_foreach_ops(table);
+  add_backward_ops(table);
   return table;
 }
 

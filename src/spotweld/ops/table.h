@@ -77,6 +77,7 @@ std::string in_place_name(std::string_view name);
 
 void add_activations(Table& table);
 void add_attention(Table& table);
+void add_backward_ops(Table& table);
 void add_binary_ops(Table& table);
 void add_convolutions(Table& table);
 void add_copies(Table& table);

@@ -164,6 +164,24 @@ std::optional<Value> as_attention(Graph& graph, const Node& contraction) {
   return std::nullopt;
 }
 
+std::set<int> attention_with_shared_scores(const Graph& graph) {
+  std::vector<bool> is_normalized(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* reduce = graph[id].as<prim::Reduce>();
+    if (reduce == nullptr || reduce->combine != Fn::FastMax) continue;
+    const Node& scores = graph[graph[id].operands[0]];
+    is_normalized[graph[id].operands[0]] = true;
+    if (scores.primitive == Primitive(prim::Map{Fn::Select}))
+      is_normalized[scores.operands[1]] = true;
+  }
+  std::set<int> origins;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<prim::Attention>() && is_normalized[graph[id].operands[0]])
+      origins.insert(graph[id].origin);
+  }
+  return origins;
+}
+
 size_t value_dim(const Node& attention) {
   const Dims loops = loops_of(attention);
   const auto& [weights, values] = attention.product()->maps;

@@ -21,17 +21,25 @@ std::vector<std::string> names_of(const Graph& graph, const std::set<int>& origi
   for (const int origin : origins) {
     if (origin >= 0) names.push_back(graph.origins()[static_cast<size_t>(origin)]);
   }
+  if (names.empty()) names.emplace_back("copy");
   return names;
 }
 
 std::set<int> origins_of(const Graph& graph, const Group& group) {
+  // A product's kernel may store its result as the next one reads it, which is none of its work.
+  const auto is_idle = [&](const Node& node) {
+    return group.tiles && (node.is<prim::View>() || node.is<prim::Reshape>());
+  };
   std::set<int> origins;
   for (const Use& use : group.uses) {
     // Leaves are shared between ops, and belong to whichever came first.
     const Node& node = graph[use.node];
-    if (!use.loaded_from && !node.operands.empty()) origins.insert(node.origin);
+    if (!use.loaded_from && !node.operands.empty() && !is_idle(node)) origins.insert(node.origin);
   }
-  for (const Sink& sink : group.sinks) origins.insert(graph[group.uses[sink.use].node].origin);
+  for (const Sink& sink : group.sinks) {
+    if (const Node& node = graph[group.uses[sink.use].node]; !is_idle(node))
+      origins.insert(node.origin);
+  }
   origins.erase(-1);
   return origins;
 }

@@ -61,13 +61,22 @@ bool is_elementwise(const Graph& graph, const Node& node) {
 }  // namespace
 
 Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_attention) {
-  bool has_reductions = false;
-  Graph simple = simplify(graph, [&](Graph& into, const Node& node) -> std::optional<Value> {
-    if (suits_tiles(node, limits)) return finds_attention ? as_attention(into, node) : std::nullopt;
-    has_reductions = true;
-    return as_reduction(into, node);
-  });
-  return has_reductions ? simplify(simple) : std::move(simple);
+  std::set<int> spelled_out;  // By origin.
+  const auto choose = [&] {
+    bool has_reductions = false;
+    Graph simple = simplify(graph, [&](Graph& into, const Node& node) -> std::optional<Value> {
+      if (!suits_tiles(node, limits)) {
+        has_reductions = true;
+        return as_reduction(into, node);
+      }
+      if (!finds_attention || spelled_out.contains(node.origin)) return std::nullopt;
+      return as_attention(into, node);
+    });
+    return has_reductions ? simplify(simple) : std::move(simple);
+  };
+  Graph chosen = choose();
+  spelled_out = attention_with_shared_scores(chosen);
+  return spelled_out.empty() ? std::move(chosen) : choose();
 }
 
 Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& traits,

@@ -35,7 +35,7 @@ void drop_dead_ops(Recording& recording) {
 
 /// The tensor inputs, then the ops, then a node that takes the wanted results.
 HostGraph graph_of(const Recording& recording) {
-  HostGraph graph{{}, recording.slot_count, true};
+  HostGraph graph{{}, recording.slot_count};
   Table<char> is_tracked(recording.slot_count);
   for (const int slot : recording.tracked) is_tracked[slot] = 1;
   for (const int slot : recording.tensor_inputs) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ir/derivative.h"
 #include "spotweld/ir/sampler.h"
 #include "spotweld/ops/products.h"
 #include "spotweld/ops/promotion.h"
@@ -11,12 +12,15 @@
 #include "spotweld/ops/statistics.h"
 #include "spotweld/ops/strides.h"
 #include "spotweld/ops/table.h"
+#include "spotweld/ops/tape.h"
 
 namespace spotweld::ops {
 namespace {
 
-constexpr Library kLibrary{"attention kernels", true};
+constexpr Library kLibrary{"attention ops", true};
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
+/// The backward pass holds one call's scores in its workspace.
+constexpr int64_t kLongestInTraining = 512;
 
 DimSet last_dim(Value x) { return dim_set(x.rank() - 1); }
 
@@ -27,6 +31,48 @@ Value grouped(Value x, int64_t groups) {
   sizes.insert(sizes.end() - 2, heads / groups);
   return reshape(x, sizes);
 }
+
+/// Attention as a function of the queries, keys and values, and then of whichever it has of an
+/// additive mask and a seed.
+struct Formula {
+  double scale;
+  bool scales_first;  ///< As eager's route does, so that the same scores overflow.
+  bool is_causal;
+  bool has_mask;
+  double dropped;
+
+  Value operator()(std::span<const Value> inputs) const {
+    Value scores = scales_first ? matmul_transposed(inputs[0] * scale, inputs[1])
+                                : matmul_transposed(inputs[0], inputs[1]) * scale;
+    if (is_causal) {
+      const auto along = [&](size_t from_end) {
+        return positions(scores.graph(), Dims(scores.sizes()), scores.rank() - from_end);
+      };
+      const Value query = along(2);
+      scores = select(along(1) <= query, scores, kMasked);
+    }
+    if (has_mask) scores = scores + inputs[3];
+    Value weights = safe_softmax(scores, last_dim(scores));
+    if (dropped > 0) {
+      const Value keep = Sampler(inputs.back(), weights.sizes()).bernoulli(1 - dropped);
+      weights = weights * select(keep, weights.constant_like(1 / (1 - dropped)), 0);
+    }
+    return matmul(weights, inputs[2]);
+  }
+
+  /// The backward pass computes the scores again, so that none is saved.
+  Value recomputed_for_gradients(const std::vector<Value>& inputs) const {
+    const auto rule = [formula = *this](Value grad, Value /*y*/, std::span<const Value> given) {
+      Tape tape(grad.graph(), given[0].node().origin);
+      std::vector<Value> watched(given.begin(), given.end());
+      for (Value& x : std::span(watched).first(formula.has_mask ? 4 : 3)) x = tape.watch(x);
+      std::vector<Value> gradients = tape.gradients(formula(watched), grad);
+      gradients.resize(given.size());
+      return gradients;
+    };
+    return with_derivative((*this)(inputs), inputs, rule);
+  }
+};
 
 /// (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 class ScaledDotProduct {
@@ -62,15 +108,20 @@ class ScaledDotProduct {
 
   Tensor run() const {
     const bool is_flash = is_flash_in_eager();
-    if (is_flash && op_.graph().keeps_markers())
-      op_.decline("attention kernels run in PyTorch in training", Split::Kind::Delegated);
-    Value weights = masked(scores(is_flash));
-    weights = safe_softmax(weights, last_dim(weights));
-    if (dropped_ > 0) {
-      const Value keep = Sampler(op_.draw_seed(), weights.sizes()).bernoulli(1 - dropped_);
-      weights = weights * select(keep, weights.constant_like(1 / (1 - dropped_)), 0);
+    if (is_flash && op_.graph().keeps_markers() &&
+        std::min(from_end(query_, 2), from_end(key_, 2)) > kLongestInTraining) {
+      op_.decline("PyTorch differentiates such long attention in less memory",
+                  Split::Kind::Delegated);
     }
-    Value y = matmul(weights, split(value_.operand()));
+    const double scale =
+        op_.has(6) ? op_.real(6) : 1 / std::sqrt(static_cast<double>(from_end(query_, 1)));
+    const Formula formula{scale, !is_flash && std::abs(scale) < 1, op_.flag(5), op_.has(3),
+                          dropped_};
+    std::vector<Value> inputs{split(query_.operand()), split(key_.operand()),
+                              split(value_.operand())};
+    if (formula.has_mask) inputs.push_back(additive_mask(inputs[0], inputs[1]));
+    if (dropped_ > 0) inputs.push_back(op_.draw_seed());
+    Value y = formula.recomputed_for_gradients(inputs);
     y = reshape(y, joined(y.sizes()));
     const bool is_like_query = is_flash && y.sizes() == query_.sizes();
     return op_.result(
@@ -101,23 +152,11 @@ class ScaledDotProduct {
            (!op_.has(3) || op_.tensor(3).rank() == 2 || op_.tensor(3).rank() == query_.rank());
   }
 
-  /// Scales before or after the product as eager's route does, so that the same scores overflow.
-  Value scores(bool is_flash) const {
-    const double scale =
-        op_.has(6) ? op_.real(6) : 1 / std::sqrt(static_cast<double>(from_end(query_, 1)));
-    const bool scales_first = !is_flash && std::abs(scale) < 1;
-    const Value queries = split(scales_first ? query_.operand() * scale : query_.operand());
-    const Value products = matmul_transposed(queries, split(key_.operand()));
-    return scales_first ? products : products * scale;
-  }
-
-  Value masked(Value scores) const {
-    const Dims sizes = scores.sizes();
-    if (op_.flag(5)) {
-      const Value query = positions(op_.graph(), sizes, sizes.size() - 2);
-      return select(positions(op_.graph(), sizes, sizes.size() - 1) <= query, scores, kMasked);
-    }
-    if (!op_.has(3)) return scores;
+  Value additive_mask(Value queries, Value keys) const {
+    Dims stacks = keys.sizes();
+    stacks.end()[-2] = 1;
+    Dims sizes = broadcast_sizes(queries.sizes(), stacks);
+    sizes.back() = from_end(key_, 2);
     const Tensor mask = op_.tensor(3);
     const DType dtype = mask.dtype();
     if (dtype != DType::Bool && dtype != DType::F32 && dtype != query_.dtype())
@@ -128,9 +167,9 @@ class ScaledDotProduct {
     if (broadcast_sizes(whole, mask.sizes()) != whole)
       reject("the mask {} does not suit scores of sizes {}", to_string(mask), to_string(whole));
     const Value added = dtype == DType::Bool
-                            ? select(mask.value(), scores.constant_like(0), kMasked)
-                            : mask.value(scores.dtype());
-    return scores + split(broadcast(added, whole));
+                            ? select(mask.value(), queries.constant_like(0), kMasked)
+ : mask.value(queries.dtype());
+    return split(broadcast(added, whole));
   }
 
   const OpCall& op_;

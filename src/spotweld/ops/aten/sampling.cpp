@@ -52,10 +52,19 @@ Tensor grid_sample(const OpCall& op) {
     where.push_back(in_pixels(squeeze(coordinate, dim_set(rank)), image.size(d),
                               sampler.align_corners, axes == 2));
   }
-  if (op.conventions().non_finite_points_are_outside && sampler.filter == Filter::Linear &&
-      sampler.padding == Padding::Zeros) {
-    constexpr int kOutside = -100;
-    for (Value& pixel : where) pixel = select(is_finite(pixel), pixel, kOutside);
+  // Each of eager's kernels has its own way with a point that is not finite.
+  constexpr int kOutside = -100;
+  const bool is_like_cuda = op.conventions().non_finite_points_are_outside;
+  for (size_t d = 0; d < where.size(); ++d) {
+    Value& pixel = where[d];
+    const int64_t last = image.size(d + 2) - 1;
+    if (sampler.padding == Padding::Zeros) {
+      if (sampler.filter == Filter::Linear && (is_like_cuda || axes == 3))
+        pixel = select(is_finite(pixel), pixel, kOutside);
+    } else if (axes == 3 && !is_like_cuda) {
+      pixel = sampler.padding == Padding::Border ? select(pixel < last, pixel, last)
+                                                 : select(is_finite(pixel), pixel, last);
+    }
   }
   return op.result(interpolate(image.operand(), where, sampler), image.dtype());
 }

@@ -1,0 +1,297 @@
+"""Runs Dynamo's graph on fake tensors, and writes down the ATen ops that autograd and torch.func
+turn it into. The result has no derivative left in it, so forward and derivative fuse, and it can be
+differentiated like any other graph.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._C import _functorch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from spotweld._dynamo.survey import METADATA_OPS, name_of
+from spotweld._dynamo.symbols import Symbols
+from spotweld._torch.dispatch_state import DispatchState
+from spotweld._torch.examples import SYMBOLIC, example_of, is_dense, storage_of, tensors_in
+from spotweld._torch.probe import fake_mode_of, operands_of
+
+aten = torch.ops.aten
+
+_library = torch.library.Library("spotweld", "FRAGMENT")
+_library.define("detached_copy(Tensor self) -> Tensor")
+_library.impl("detached_copy", lambda x: x.detach().clone(), "CompositeImplicitAutograd")
+
+# What a graph may call without returning a tensor, since all of its effect shows in the trace.
+_SWITCHES = frozenset(
+    "_enter_autocast _exit_autocast _enter_dual_level _exit_dual_level _log_api_usage_once"
+    " _maybe_load_decompositions _saved_tensors_hooks_disable _saved_tensors_hooks_enable"
+    " _set_fwd_grad_enabled _set_grad_enabled set_autocast_cache_enabled".split()
+)
+_ALIASES = (aten.detach.default, aten.lift_fresh.default)
+_RESHAPES_IN_PLACE = frozenset("squeeze_ t_ transpose_ unsqueeze_".split())
+# PyTorch's kernels differ in which unwanted gradients they give. Ours leave out what is not used.
+_GIVE_ALL = frozenset("convolution_backward grid_sampler_2d_backward grid_sampler_3d_backward".split())
+
+
+class AtenTrace(NamedTuple):
+    module: fx.GraphModule
+    records_gradients: bool  # Otherwise it must run without them.
+
+
+class _Untraceable(Exception):
+    pass
+
+
+def trace_to_aten(module: fx.GraphModule) -> AtenTrace | None:
+    """None if the graph does anything that a list of ATen ops cannot."""
+    if not all(map(_is_traceable, module.graph.nodes)):
+        return None
+    try:
+        with (
+            fake_mode_of(module.graph),
+            enable_python_dispatcher(),
+            DispatchState(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+        ):
+            return _Tracer(module).run()
+    except Exception:  # Fake tensors raise every kind.
+        return None
+
+
+def _is_traceable(node: fx.Node) -> bool:
+    example, name = example_of(node), name_of(node)
+    if node.op == "placeholder":
+        return isinstance(example, SYMBOLIC) or is_dense(example)
+    if node.op == "call_method":
+        return "hook" not in name and name != "retain_grad"
+    if node.op == "output" or name in _SWITCHES or node.target is torch.autograd.grad:
+        return True
+    owner = getattr(node.target, "__objclass__", node.target)
+    package = getattr(owner, "__module__", None) or ""
+    if "_functorch" in package or package in ("_operator", "builtins", "math", forward_ad.__name__):
+        return True
+    is_op = isinstance(node.target, OpOverload | OpOverloadPacket) or (
+        package.split(".")[0] == "torch" and not package.startswith(("torch._dynamo", "torch.ops"))
+    )
+    has_value = isinstance(example, SYMBOLIC) or any(True for _ in tensors_in(example))
+    return node.op == "call_function" and is_op and has_value
+
+
+class _Tracer(TorchDispatchMode):
+    """A detached tensor shares its node with the original, since autograd detaches what it saves
+    and gives the history back later. A gradient is cut where a tensor without one is used.
+    """
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__()
+        self._module, self._graph, self._symbols = module, fx.Graph(), Symbols()
+        self._meta: dict[str, Any] = {}  # Of the node that is running.
+        # Keyed by identity, so the tensors are kept alive too.
+        self._nodes: dict[int, tuple[torch.Tensor, fx.Node]] = {}
+        self._inputs: dict[int, torch.Tensor] = {}
+        self._detached: set[int] = set()  # Aliases that have no part in their base's history.
+        # By storage.
+        self._tracked: set[int] = set()
+        self._written: set[int] = set()
+        self._views: list[tuple[fx.Node, int]] = []
+        self._cuts: list[fx.Node] = []
+        self._has_untracked_writes = False
+        self._outer_grad_mode = torch.is_grad_enabled()
+
+    def run(self) -> AtenTrace:
+        values = {x: self._add_input(x) for x in self._module.graph.find_nodes(op="placeholder")}
+        try:
+            self._interpret(values)
+        finally:
+            _leave_transforms()
+        results = fx.map_arg(self._module.graph.output_node().args[0], values.__getitem__)
+        observed = [x for x in tree_leaves(results) if isinstance(x, torch.Tensor)]
+        observed += self._inputs.values()
+        records = any(not x.is_leaf or self._is_inner_leaf(x) for x in observed)
+        if torch.is_grad_enabled() != self._outer_grad_mode:
+            raise _Untraceable
+        if records and (self._has_untracked_writes or any(map(self._is_inner_leaf, observed))):
+            raise _Untraceable
+        self._graph.output(tree_map(self._result, results))
+        self._tidy(records)
+        with torch._C._DisableAutocast(), torch.set_grad_enabled(records):
+            _add_examples(self._graph)
+        return AtenTrace(fx.GraphModule(self._module, self._graph), records)
+
+    def _add_input(self, original: fx.Node) -> Any:
+        node, example = self._graph.node_copy(original), example_of(original)
+        self._symbols.note(example, node)
+        if not isinstance(example, torch.Tensor):
+            return example
+        real = original.meta["grapharg"].example
+        tensor = example.detach().requires_grad_(real.requires_grad)
+        node.meta["example_value"] = example.detach().requires_grad_(real.requires_grad)
+        self._nodes[id(tensor)], self._inputs[id(tensor)] = (tensor, node), tensor
+        if tensor.requires_grad:
+            self._tracked.add(storage_of(tensor))
+        return tensor
+
+    def _interpret(self, values: dict[fx.Node, Any]) -> None:
+        calls = (x for x in self._module.graph.nodes if x.op.startswith("call"))
+        with self, torch.autograd.set_multithreading_enabled(False):
+            for node in calls:
+                self._meta = {x: node.meta.get(x) for x in ("stack_trace", "nn_module_stack")}
+                values[node] = _call(node, values)
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        if op in _ALIASES:
+            return self._alias(op, args[0])
+        if "output_mask" in (operands := operands_of(op, args, kwargs)) and op.namespace == "aten":
+            mask = [i == 0 or x or name in _GIVE_ALL for i, x in enumerate(operands["output_mask"])]
+            args = (*args[:-1], mask)
+        result = op(*args, **kwargs)
+        results = list(tensors_in(result))
+        if any(x.is_meta for x in results) or not (results or op._schema.is_mutable):
+            if torch.Tag.data_dependent_output in op.tags or "assert" in name:
+                raise _Untraceable
+            return result  # A question about sizes.
+        if not all(map(is_dense, results)) or torch.Tag.dynamic_output_shape in op.tags:
+            if op is not aten.index.Tensor or any(x.dtype == torch.bool for x in tensors_in(args[1])):
+                raise _Untraceable
+        if name in METADATA_OPS:
+            if name not in _RESHAPES_IN_PLACE or id(args[0]) in self._inputs:
+                raise _Untraceable
+            op = getattr(getattr(aten, name[:-1]), "int" if name == "transpose_" else op._overloadname)
+        self._add_call(op, args, kwargs, result)
+        return result
+
+    def _alias(self, op: OpOverload, x: torch.Tensor) -> torch.Tensor:
+        result: torch.Tensor = op(x)
+        if id(x) in self._nodes:
+            self._nodes[id(result)] = result, self._nodes[id(x)][1]
+            self._detached.add(id(result))
+            return result
+        # A literal, such as torch.tensor([1, 2]).
+        name = f"spotweld_literal_{len(self._nodes)}"
+        setattr(self._module, name, x)
+        constant = self._graph.get_attr(name)
+        constant.meta["example_value"] = result.detach()
+        self._nodes[id(result)] = result, self._node(aten.clone.default, (constant,))
+        return result
+
+    def _add_call(self, op: OpOverload, args: Any, kwargs: Any, result: object) -> None:
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        is_tracked = any(map(self._has_history, tensors))
+        written = list(_written_by(op, args, kwargs))
+        is_view = op.is_view or op is aten._unsafe_view.default
+
+        def operand(x: Any) -> Any:
+            if not isinstance(x, torch.Tensor):
+                return self._number(x)
+            node = self._nodes[id(x)][1]
+            if is_view or any(x is each for each in written) or not self._needs_cut(x):
+                return node
+            self._cuts.append(self._node(torch.ops.spotweld.detached_copy.default, (node,)))
+            return self._cuts[-1]
+
+        for x in written:
+            self._has_untracked_writes |= self._needs_cut(x) or (is_tracked and id(x) in self._detached)
+            self._written.add(storage_of(x))
+        node = self._node(_stand_in(op), *tree_map(operand, (args, kwargs)))
+        if op in (aten.view.default, aten._unsafe_view.default):
+            self._views.append((node, storage_of(args[0])))
+        parts = result if isinstance(result, tuple | list) else [result]
+        for position, x in enumerate(parts):
+            if x is None:
+                continue
+            part = self._node(operator.getitem, (node, position)) if parts is result else node
+            self._nodes[id(x)] = x, part
+            if is_tracked and x.is_floating_point():
+                self._tracked.add(storage_of(x))
+            if is_view and (id(args[0]) in self._detached or self._needs_cut(args[0])):
+                self._detached.add(id(x))
+
+    def _has_history(self, x: torch.Tensor) -> bool:
+        return torch.is_grad_enabled() and x.requires_grad and not self._is_inner_leaf(x)
+
+    def _is_inner_leaf(self, x: torch.Tensor) -> bool:
+        """Its gradient is of use only inside the graph."""
+        return x.requires_grad and x.is_leaf and id(x) not in self._inputs
+
+    def _needs_cut(self, x: torch.Tensor) -> bool:
+        base = x._base if x._base is not None else x
+        has_history = self._has_history(x) and not self._is_inner_leaf(base)
+        return storage_of(x) in self._tracked and not has_history
+
+    def _number(self, x: Any) -> Any:
+        if not isinstance(x, SYMBOLIC):
+            return x
+        expr = x.node.expr
+        return self._symbols.node_for(expr, self._graph) if expr.free_symbols else x.node.hint
+
+    def _result(self, x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return self._number(x)
+        node = self._nodes[id(x)][1]
+        if not x.requires_grad and storage_of(x) in self._tracked:
+            is_alias = any(storage_of(x) == storage_of(each) for each in self._inputs.values())
+            node = self._node(aten.detach.default, (node,))
+            self._cuts += [] if is_alias else [node]
+        return node
+
+    def _node(self, target: Any, args: Any, kwargs: Any = None) -> fx.Node:
+        node = self._graph.call_function(target, tuple(args), kwargs)
+        node.meta |= self._meta
+        return node
+
+    def _tidy(self, records: bool) -> None:
+        # Real strides may not be the fake ones, and only a write can tell a copy from a view.
+        for node, storage in self._views:
+            if storage not in self._written:
+                node.target = aten.reshape.default
+        for cut in () if records else self._cuts:
+            cut.replace_all_uses_with(cut.all_input_nodes[0])
+        self._graph.eliminate_dead_code()
+
+
+def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+    args: Any
+    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)
+
+
+def _leave_transforms() -> None:
+    """After a failure inside some."""
+    if _functorch.peek_interpreter_stack() is None:
+        return
+    _functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
+    _functorch.set_inplace_requires_grad_allowed(False)
+    torch._C._autograd._saved_tensors_hooks_enable()
+    while forward_ad._current_level >= 0:
+        forward_ad.exit_dual_level()
+
+
+def _written_by(op: OpOverload, args: Any, kwargs: Any) -> Iterator[torch.Tensor]:
+    operands = operands_of(op, args, kwargs)
+    for parameter in op._schema.arguments:
+        is_statistic = parameter.name.startswith("running_") and operands.get("training")
+        if is_statistic or (parameter.alias_info and parameter.alias_info.is_write):
+            yield from tensors_in(operands[parameter.name])
+
+
+def _stand_in(op: OpOverload) -> OpOverload:
+    return aten.zeros.default if op is aten._efficientzerotensor.default else op
+
+
+def _add_examples(graph: fx.Graph) -> None:
+    values = {x: example_of(x) for x in graph.nodes if not x.op.startswith("call")}
+    for node in graph.nodes:
+        if node.op.startswith("call"):
+            node.meta["example_value"] = values[node] = _call(node, values)

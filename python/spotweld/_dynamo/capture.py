@@ -1,0 +1,63 @@
+"""`spotweld.compile`: torch.compile, with the settings under which Dynamo captures the most."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import fx
+
+from spotweld._dynamo import uncaptured
+from spotweld._dynamo.backend import backend
+from spotweld._options import current_options
+
+Function = Callable[..., Any]
+
+_SETTINGS = ("trace_autograd_ops", "capture_scalar_outputs", "capture_dynamic_output_shape_ops")
+_apply_settings = torch._dynamo.config._make_closure_patcher(
+    **{name: True for name in _SETTINGS if hasattr(torch._dynamo.config, name)}
+)
+
+
+def compile(
+    program: Any = None, /, *, options: Mapping[str, object] | None = None, **settings: Any
+) -> Any:
+    """Compiles a function or a module, as `torch.compile(program, backend="spotweld")` does.
+
+    It also captures calls of `torch.autograd.grad` and `backward`, and numbers and sizes that depend
+    on data. `settings` are those of `torch.compile`. Without a program it gives a decorator.
+    """
+    if "backend" in settings:
+        raise TypeError("spotweld.compile takes no backend. Use torch.compile for another.")
+    current_options().updated(options or {})  # Reports a mistake here, and not from inside Dynamo.
+    if program is None:
+        return functools.partial(compile, options=options, **settings)
+    compiled = torch.compile(program, backend=_backend, options=dict(options or {}) or None, **settings)
+    if not isinstance(compiled, torch.nn.Module):
+        return capturing(compiled)
+    if compiled is not program:
+        compiled.forward = capturing(compiled.forward)
+    return compiled
+
+
+@uncaptured.watched
+def _backend(module: fx.GraphModule, inputs: list[object], **choices: Any) -> Function:
+    """Dynamo keeps each backend's graphs apart, and these are traced under other settings."""
+    return backend(module, inputs, **choices)
+
+
+def capturing(compiled: Function) -> Function:
+    """The settings hold only in the calling thread, and only during a call."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return compiled(*args, **kwargs)
+        uncaptured.watch()
+        restore = _apply_settings()
+        try:
+            return compiled(*args, **kwargs)
+        finally:
+            restore()
+
+    return functools.wraps(compiled, updated=())(call)
