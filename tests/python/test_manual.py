@@ -80,6 +80,17 @@ def test_a_wrong_block_fails(markdown, complaint, tmp_path):
         manual.check(next(manual.blocks_of(page)), {})
 
 
+def test_a_dump_may_differ_only_in_its_times(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dump.txt").write_text("== partition: 33 us\nkernel %2\n")
+    page = tmp_path / "page.md"
+    page.write_text("".join(f"```dump\n== partition: 5 us\nkernel %{n}\n```\n" for n in (2, 3)))
+    right, wrong = manual.blocks_of(page)
+    manual.check(right, {})
+    with pytest.raises(AssertionError, match="is not in the dump"):
+        manual.check(wrong, {})
+
+
 def test_a_wrong_link_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(

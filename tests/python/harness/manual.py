@@ -2,11 +2,13 @@
 
 | A block in             | Is                                                                      |
 | python                 | Run. A text block right after it is what it must print.                 |
+|                        | One that starts with a line like `# name.py` is only saved, as that.    |
 | pycon                  | Run by doctest.                                                         |
 | console                | Run by the shell, a `$` line at a time, with the output that is shown.  |
 | sh                     | Not run, as it builds or installs. Its make targets and files exist.    |
 | cpp, cmake             | An excerpt of a file that is built. A comment of `...` marks a gap.     |
 | spotweld               | A graph's text, which is parsed and planned.                            |
+| dump                   | An excerpt of the `dump.txt` that a command wrote, but for its times.   |
 | text                   | Not code.                                                               |
 
 A page's blocks run in order, in one namespace and folder. In output, `...` stands for anything.
@@ -103,6 +105,9 @@ def _assert_shown(block, shown, printed):
 
 
 def _run_python(block, namespace):
+    if name := re.match(r"# (\w+\.py)\n", block.code):
+        Path(name[1]).write_text(block.code)
+        return
     # At its own lines, so that tracebacks and TorchScript find the source.
     code = compile("\n" * block.line + block.code, block.page, "exec")
     with contextlib.redirect_stdout(io.StringIO()) as printed:
@@ -125,7 +130,8 @@ def _run_commands(block, _):
     # This checkout's `spotweld`, whichever is installed.
     main = "import sys, spotweld._cli as cli; sys.exit(cli.main())"
     prelude = f'spotweld() {{ {shlex.join([sys.executable, "-c", main])} "$@"; }}\n'
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "python"), "PATH": path}
     for command, shown in commands:
         done = subprocess.run(
             prelude + command, shell=True, env=variables, capture_output=True, text=True
@@ -148,6 +154,13 @@ def _check_names(block, _):
 
 def _plan_graph(block, _):
     assert _core.Graph.parse(block.code.encode()).report(None, _core.Options())
+
+
+def _find_in_dump(block, _):
+    shown, dumped = (
+        re.sub(r"\d+ us\n", "\n", x) for x in (block.code, Path("dump.txt").read_text())
+    )
+    assert shown in dumped, f"{block.place} is not in the dump:\n{dumped}"
 
 
 def _squeezed(code):
@@ -179,5 +192,6 @@ CHECKS = {
     "cpp": _excerpt_of("*.cpp", "*.h"),
     "cmake": _excerpt_of("CMakeLists.txt"),
     "spotweld": _plan_graph,
+    "dump": _find_in_dump,
     "text": lambda block, namespace: None,
 }
