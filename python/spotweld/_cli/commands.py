@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_leaves_with_path
+from torch.utils._pytree import tree_map_only, tree_leaves, tree_leaves_with_path
 
 from spotweld import _core
 from spotweld._cli import programs, tensor_files, timing
@@ -59,9 +59,7 @@ def perform(request: argparse.Namespace, progress: Progress) -> Report:
         inputs, files = bind(program.parameters, request.inputs)
         _require_apart(request, files, "an input")
         values = copy_tensors({name: given.value for name, given in inputs.items()})
-        for x in tree_leaves(values):
-            if isinstance(x, torch.Tensor):
-                x.detach_().requires_grad_(request.grad and x.is_floating_point())
+        values = tree_map_only(torch.Tensor, lambda x: _tracked(x, request.grad), values)
         try:
             with torch.set_grad_enabled(request.grad):
                 report = _COMMANDS[request.command](_Job(request, program, values, progress))
@@ -150,10 +148,18 @@ def _kind_of(value: object) -> dict[str, Any]:
     return {"value": _plain(value)}
 
 
+def _tracked(x: torch.Tensor, with_gradient: bool) -> torch.Tensor:
+    """No leaf, since the program may write to it."""
+    if not (with_gradient and x.is_floating_point()):
+        return x.detach_()
+    with torch.enable_grad():
+        return x.detach_().requires_grad_().clone()
+
+
 def _explain(job: _Job) -> Report:
     request = job.request
     job.progress.begin("compiling")
-    explanation = job.program.explain(job.values, request.target)
+    explanation = job.program.explain(job.values, request.target, request.measure)
     text = str(explanation)
     if request.code:
         kernels = explanation.kernels + explanation.backward_kernels

@@ -129,6 +129,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = add_command("explain", "list the kernels, and the ops that are left to PyTorch")
     add("--svg", metavar="FILE", help="also draw the graph")
     add("--code", action="store_true", help="show each kernel's IR and source")
+    add("--measure", action="store_true", help="time each kernel, and show its module and line")
     add("--grad", action="store_true", help="list the backward pass too")
     add("--target", choices=("cpu", "cuda"), default="cpu", help="cuda needs no GPU")
 

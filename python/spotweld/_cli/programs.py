@@ -21,7 +21,7 @@ from spotweld._explain.explainer import (
     Explainer,
     Explanation,
     described_gpu,
-    explain_for,
+    explain,
 )
 from spotweld._explain.flow import FlowRecorder
 from spotweld._options import config, current_options
@@ -43,7 +43,7 @@ class Program(abc.ABC):
     reference: str  # What `check` compares with.
 
     @abc.abstractmethod
-    def explain(self, values: Values, target: str) -> Explanation: ...
+    def explain(self, values: Values, target: str, measure: bool) -> Explanation: ...
 
     @abc.abstractmethod
     def check(self, values: Values) -> Explanation:
@@ -66,10 +66,9 @@ class _TorchProgram(Program):
     @abc.abstractmethod
     def _arguments(self, values: Values) -> tuple[Any, Any]: ...
 
-    def explain(self, values: Values, target: str) -> Explanation:
-        return explain_for(
-            ARCHITECTURES[target], self._jitted, *self._arguments(values)
-        ).explanation
+    def explain(self, values: Values, target: str, measure: bool) -> Explanation:
+        args, kwargs = self._arguments(values)
+        return explain(self._jitted, *args, target=target, measure=measure, **kwargs)
 
     def check(self, values: Values) -> Explanation:
         args, kwargs = self._arguments(values)
@@ -152,7 +151,9 @@ class _Primitives(Program):
             if shape
         ]
 
-    def explain(self, values: Values, target: str) -> Explanation:
+    def explain(self, values: Values, target: str, measure: bool) -> Explanation:
+        if measure:
+            raise UsageError("--measure is for PyTorch's programs, and this is a Spotweld graph")
         explainer = Explainer(preview=described_gpu(ARCHITECTURES[target]))
         explainer.launch(self._graph.report(explainer.preview, current_options().for_core()), [])
         arguments = self._arguments(values)
@@ -173,7 +174,7 @@ class _Primitives(Program):
         if difference := next(judge.differences(observe(False)), None):
             difference = difference.replace("in eager", "in the interpreter")
             raise AssertionError(f"Spotweld differs from its interpreter: {difference}.")
-        return self.explain(values, "cpu")
+        return self.explain(values, "cpu", False)
 
     def fused(self, values: Values) -> Call:
         runner = _core.GraphRunner(HOST, self._graph, current_options().for_core())

@@ -3,6 +3,7 @@ turn it into. The result has no derivative left in it, so forward and derivative
 differentiated like any other graph.
 """
 
+import contextlib
 import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -35,6 +36,8 @@ _SWITCHES = frozenset(
     " _set_fwd_grad_enabled _set_grad_enabled set_autocast_cache_enabled".split()
 )
 _ALIASES = (aten.detach.default, aten.lift_fresh.default)
+_PRODUCTS = frozenset("bmm mm mul mv".split())
+_LINEAR_IN_FIRST = frozenset("clone neg sigmoid_backward tanh_backward".split())
 _RESHAPES_IN_PLACE = frozenset("squeeze_ t_ transpose_ unsqueeze_".split())
 # PyTorch's kernels differ in which unwanted gradients they give. Ours leave out what is not used.
 _GIVE_ALL = frozenset("convolution_backward grid_sampler_2d_backward grid_sampler_3d_backward".split())
@@ -53,10 +56,12 @@ def trace_to_aten(module: fx.GraphModule) -> AtenTrace | None:
     """None if the graph does anything that a list of ATen ops cannot."""
     if not all(map(_is_traceable, module.graph.nodes)):
         return None
+    # Only PyTorch's Python forms of some ops take symbolic sizes. They are slower to run.
+    is_symbolic = any(isinstance(example_of(x), torch.SymInt) for x in module.graph.nodes)
     try:
         with (
             fake_mode_of(module.graph),
-            enable_python_dispatcher(),
+            enable_python_dispatcher() if is_symbolic else contextlib.nullcontext(),
             DispatchState(),
             torch.set_grad_enabled(torch.is_grad_enabled()),
         ):
@@ -98,8 +103,9 @@ class _Tracer(TorchDispatchMode):
         self._inputs: dict[int, torch.Tensor] = {}
         self._detached: set[int] = set()  # Aliases that have no part in their base's history.
         # By storage.
-        self._tracked: set[int] = set()
+        self._tracked: dict[int, list[torch.Tensor]] = {}  # What may have got a history.
         self._written: set[int] = set()
+        self._zeros: set[int] = set()
         self._views: list[tuple[fx.Node, int]] = []
         self._cuts: list[fx.Node] = []
         self._has_untracked_writes = False
@@ -135,7 +141,7 @@ class _Tracer(TorchDispatchMode):
         node.meta["example_value"] = example.detach().requires_grad_(real.requires_grad)
         self._nodes[id(tensor)], self._inputs[id(tensor)] = (tensor, node), tensor
         if tensor.requires_grad:
-            self._tracked.add(storage_of(tensor))
+            self._tracked.setdefault(storage_of(tensor), []).append(tensor)
         return tensor
 
     def _interpret(self, values: dict[fx.Node, Any]) -> None:
@@ -186,7 +192,7 @@ class _Tracer(TorchDispatchMode):
 
     def _add_call(self, op: OpOverload, args: Any, kwargs: Any, result: object) -> None:
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        is_tracked = any(map(self._has_history, tensors))
+        is_tracked = any(self._passes_gradient(x) and storage_of(x) in self._tracked for x in tensors)
         written = list(_written_by(op, args, kwargs))
         is_view = op.is_view or op is aten._unsafe_view.default
 
@@ -202,7 +208,14 @@ class _Tracer(TorchDispatchMode):
         for x in written:
             self._has_untracked_writes |= self._needs_cut(x) or (is_tracked and id(x) in self._detached)
             self._written.add(storage_of(x))
-        node = self._node(_stand_in(op), *tree_map(operand, (args, kwargs)))
+            self._zeros.discard(storage_of(x))
+        if isinstance(result, torch.Tensor) and self._gives_zeros(op, args):
+            sizes = tree_map(self._number, list(result.shape))
+            like = {"dtype": result.dtype, "device": result.device}
+            self._nodes[id(result)] = result, self._node(aten.zeros.default, (sizes,), like)
+            self._zeros.add(storage_of(result))
+            return
+        node = self._node(op, *tree_map(operand, (args, kwargs)))
         if op in (aten.view.default, aten._unsafe_view.default):
             self._views.append((node, storage_of(args[0])))
         parts = result if isinstance(result, tuple | list) else [result]
@@ -211,22 +224,33 @@ class _Tracer(TorchDispatchMode):
                 continue
             part = self._node(operator.getitem, (node, position)) if parts is result else node
             self._nodes[id(x)] = x, part
-            if is_tracked and x.is_floating_point():
-                self._tracked.add(storage_of(x))
+            if is_tracked:
+                self._tracked.setdefault(storage_of(x), []).append(x)
             if is_view and (id(args[0]) in self._detached or self._needs_cut(args[0])):
                 self._detached.add(id(x))
 
-    def _has_history(self, x: torch.Tensor) -> bool:
-        return torch.is_grad_enabled() and x.requires_grad and not self._is_inner_leaf(x)
+    def _gives_zeros(self, op: OpOverload, args: Any) -> bool:
+        """Forward mode gives each weight a tangent of zeros, which must not cost a product."""
+        name = op.overloadpacket.__name__
+        factors = args[: 2 if name in _PRODUCTS else int(name in _LINEAR_IN_FIRST)]
+        return op is aten._efficientzerotensor.default or any(
+            storage_of(x) in self._zeros for x in tensors_in(factors)
+        )
+
+    def _passes_gradient(self, x: torch.Tensor) -> bool:
+        base = x._base if x._base is not None else x
+        has_history = x.requires_grad and not self._is_inner_leaf(base)
+        return torch.is_grad_enabled() and (has_history or id(x) not in self._detached)
 
     def _is_inner_leaf(self, x: torch.Tensor) -> bool:
         """Its gradient is of use only inside the graph."""
         return x.requires_grad and x.is_leaf and id(x) not in self._inputs
 
     def _needs_cut(self, x: torch.Tensor) -> bool:
-        base = x._base if x._base is not None else x
-        has_history = self._has_history(x) and not self._is_inner_leaf(base)
-        return storage_of(x) in self._tracked and not has_history
+        return not self._passes_gradient(x) and self._shares_history(x)
+
+    def _shares_history(self, x: torch.Tensor) -> bool:
+        return any(each.requires_grad for each in self._tracked.get(storage_of(x), ()))
 
     def _number(self, x: Any) -> Any:
         if not isinstance(x, SYMBOLIC):
@@ -238,7 +262,7 @@ class _Tracer(TorchDispatchMode):
         if not isinstance(x, torch.Tensor):
             return self._number(x)
         node = self._nodes[id(x)][1]
-        if not x.requires_grad and storage_of(x) in self._tracked:
+        if not x.requires_grad and self._shares_history(x):
             is_alias = any(storage_of(x) == storage_of(each) for each in self._inputs.values())
             node = self._node(aten.detach.default, (node,))
             self._cuts += [] if is_alias else [node]
@@ -284,10 +308,6 @@ def _written_by(op: OpOverload, args: Any, kwargs: Any) -> Iterator[torch.Tensor
         is_statistic = parameter.name.startswith("running_") and operands.get("training")
         if is_statistic or (parameter.alias_info and parameter.alias_info.is_write):
             yield from tensors_in(operands[parameter.name])
-
-
-def _stand_in(op: OpOverload) -> OpOverload:
-    return aten.zeros.default if op is aten._efficientzerotensor.default else op
 
 
 def _add_examples(graph: fx.Graph) -> None:

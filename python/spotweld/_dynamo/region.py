@@ -11,7 +11,7 @@ from spotweld import _core
 from spotweld._dynamo.host_graph import HostGraph
 from spotweld._options import Options
 from spotweld._torch.connection import HOST
-from spotweld._torch.examples import CORE_DTYPES, example_of, hint_of, sizes_of
+from spotweld._torch.examples import CORE_DTYPES, depends_on_data, example_of, hint_of, sizes_of
 
 
 class Region:
@@ -37,7 +37,10 @@ class Region:
             layout = sizes_of(example), [hint_of(stride) for stride in example.stride()]
             return CORE_DTYPES[example.dtype], *layout, records and example.requires_grad
 
-        self.core.anticipate([*map(described, [*map(example_of, self.inputs), *self.extras])])
+        examples = [*map(example_of, self.inputs), *self.extras]
+        numbers = (n for x in examples for n in (x.shape if isinstance(x, torch.Tensor) else [x]))
+        if not any(map(depends_on_data, numbers)):
+            self.core.anticipate([*map(described, examples)])
 
 
 class _Fallback:

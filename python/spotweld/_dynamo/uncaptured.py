@@ -4,16 +4,17 @@ import contextlib
 import os
 import re
 import sys
+import traceback
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch._dynamo
 from torch._dynamo.exc import Unsupported
-from torch._dynamo.utils import get_compilation_metrics
+from torch._dynamo.utils import graph_break_reasons
 
 from spotweld import _core
 from spotweld._options import current_options
@@ -37,6 +38,10 @@ class Uncaptured(NamedTuple):
         return f"{self.function} ({self.location}): {self.reason}"
 
 
+class _Forbidden(_core.UnsupportedError, AssertionError):
+    """Dynamo passes on an AssertionError, and would call any other an internal error."""
+
+
 def watched(backend: Backend) -> Backend:
     """Marks one of our backends. torch.compile calls that attribute whenever it is given it."""
     vars(backend)["_dynamo_backend_init"] = watch
@@ -54,18 +59,14 @@ def watch() -> None:
 @contextlib.contextmanager
 def listing(frames: list[Uncaptured], breaks: list[Uncaptured]) -> Iterator[None]:
     """Within the block, what was not captured is added to the lists, and gives no warning."""
-    earlier = {id(x): x for x in get_compilation_metrics()}
+    earlier = len(graph_break_reasons)
     token = _listed.set(frames)
     try:
         yield
     finally:
         _listed.reset(token)
-    for x in get_compilation_metrics():
-        for reason in sorted(x.restart_reasons or ()) if id(x) not in earlier else ():
-            place = f"{os.path.basename(x.co_filename or '')}:{x.co_firstlineno}"
-            found = Uncaptured(_plain_name(x.co_name or ""), place, _summary(reason))
-            if "Explanation:" in reason and found.reason not in (y.reason for y in frames + breaks):
-                breaks.append(found)
+    found = (_located(x.user_stack, x.reason) for x in graph_break_reasons[earlier:])
+    breaks += dict.fromkeys(filter(None, found))
 
 
 def _after_tracing(event: Any) -> None:
@@ -74,31 +75,32 @@ def _after_tracing(event: Any) -> None:
     while hasattr(backend, "_torchdynamo_orig_backend"):
         backend = backend._torchdynamo_orig_backend
     ours = getattr(backend, "compiler_fn", backend)
-    if getattr(ours, "_dynamo_backend_init", None) is not watch or tracing.get("one_graph"):
+    if getattr(ours, "_dynamo_backend_init", None) is not watch or tracing["one_graph"]:
         return
     code: types.CodeType = tracing["code"]
     strict = current_options().updated(getattr(backend, "kwargs", {}).get("options", {})).strict
     error, traces = sys.exc_info()[1], int(event.compile_id.rpartition("/")[2] or 0) + 1
+    # Dynamo would not recover from an exception in a callback, and a warning can be one.
+    later = tracing["stack"].callback
     if isinstance(error, Unsupported):
-        _report_uncaptured(code, error, strict)
+        later(_report_uncaptured, code, error, strict)
     elif error is None and traces == torch._dynamo.config.recompile_limit:
-        reason = tracing.get("recompile_reason") or "its arguments keep changing"
-        _say(
-            (code.co_filename, code.co_firstlineno, "again"),
-            f"Dynamo has traced {_plain_name(code.co_name)} {traces} times, and will soon leave it to"
-            f" PyTorch. The last cause was: {reason}. Pass a value that changes as a tensor, or"
-            " compile with dynamic=True.",
-        )
+        later(_report_retracing, code, traces, tracing.get("recompile_reason"))
+
+
+def _report_retracing(code: types.CodeType, traces: int, reason: str | None) -> None:
+    message = (
+        f"Dynamo has traced {_plain_name(code.co_name)} {traces} times, and will soon leave it to"
+        f" PyTorch. The last cause was: {reason or 'its arguments changed'}. Pass a value that"
+        " changes as a tensor, or compile with dynamic=True."
+    )
+    _say(code, "again", message)
 
 
 def _report_uncaptured(code: types.CodeType, error: Unsupported, strict: bool) -> None:
-    own = [x for x in error.real_stack or () if not x.filename.startswith(_LIBRARIES)]
-    file, line = (own[-1].filename, own[-1].lineno or 0) if own else (code.co_filename, 0)
-    if file.startswith(_LIBRARIES):
+    start = traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)
+    if (found := _located([start, *(error.real_stack or ())], str(error))) is None:
         return
-    name = _plain_name(own[-1].name if own else code.co_name)
-    line = line or code.co_firstlineno
-    found = Uncaptured(name, f"{os.path.basename(file)}:{line}", _summary(str(error)))
     if _GRAD_IS_OFF in str(error):
         found = found._replace(reason="it takes a gradient, which torch.compile does not capture")
         remedy = "Use spotweld.compile instead."
@@ -108,25 +110,37 @@ def _report_uncaptured(code: types.CodeType, error: Unsupported, strict: bool) -
     if not getattr(error, "apply_to_code", True):
         remedy = f"Dynamo tries again on every call, which is slow. {remedy}"
     if strict:
-        raise _core.UnsupportedError(f"strict forbids leaving to PyTorch {found}. {remedy}")
+        raise _Forbidden(f"strict forbids leaving to PyTorch {found}. {remedy}")
     if (listed := _listed.get()) is None:
-        _say((file, line, found.reason), f"Spotweld cannot compile {found}. {remedy}")
+        _say(code, found.reason, f"Spotweld cannot compile {found}. {remedy}")
     elif found not in listed:
         listed.append(found)
 
 
-def _say(key: tuple[str, int, str], message: str) -> None:
-    if key not in _said:
+def _located(stack: Sequence[traceback.FrameSummary], message: str) -> Uncaptured | None:
+    """At the innermost line of the user's own, if there is one."""
+    for frame in reversed(stack):
+        if not frame.filename.startswith(_LIBRARIES):
+            place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+            return Uncaptured(_plain_name(frame.name), place, _summary(message))
+    return None
+
+
+def _say(code: types.CodeType, cause: str, message: str) -> None:
+    if (key := (code.co_filename, code.co_firstlineno, cause)) not in _said:
         _said.add(key)
         warnings.warn_explicit(message, RuntimeWarning, *key[:2])
 
 
 def _tracing_state() -> dict[str, Any]:
     """A callback is told neither the code nor the backend, but its caller has them."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame and (frame.f_code.co_name != "_compile" or "compiler_fn" not in frame.f_locals):
-        frame = frame.f_back
-    return dict(frame.f_locals) if frame else {}
+    state: dict[str, Any] = {}
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name in ("compile_inner", "_compile"):
+            state |= frame.f_locals
+        if frame.f_code.co_name == "_compile":
+            break
+    return state
 
 
 def _plain_name(name: str) -> str:
@@ -135,6 +149,7 @@ def _plain_name(name: str) -> str:
 
 def _summary(message: str) -> str:
     """Dynamo's message begins with the kind of the problem, and then explains it."""
-    explanation = re.search(r"Explanation: (.*)", message)
-    text = explanation[1] if explanation else message.strip().partition("\n")[0]
-    return text.partition(". ")[0].rstrip(".")
+    explanation = re.search(r"Explanation: (.*?)(\. |\.?$)", message, re.MULTILINE)
+    if explanation and not explanation[1].endswith(":"):
+        return explanation[1]
+    return message.strip().partition("\n")[0]

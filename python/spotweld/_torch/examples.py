@@ -14,6 +14,7 @@ CORE_DTYPES = dict(zip(host.DTYPES, _core.DType, strict=True))
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 NUMBER = (*SYMBOLIC, int, float)
 Expr = Any  # SymPy has no type annotations.
+_LIKELY_SIZE = 24
 
 
 def example_of(node: fx.Node) -> Any:
@@ -29,8 +30,25 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def hint_of(number: Any) -> Any:
-    """The number's value on the example inputs, or None if it depends on a tensor's data."""
-    return number.node.hint if isinstance(number, SYMBOLIC) else number
+    """The number's value on the example inputs. What depends on data gets a likely value, which
+    serves to judge an op: a region is planned again for the sizes that it meets.
+    """
+    if not isinstance(number, SYMBOLIC):
+        return number
+    if (node := number.node).hint is not None:
+        return node.hint
+    values = {symbol: _likely_value(symbol, node.shape_env) for symbol in node.expr.free_symbols}
+    return node.pytype(node.expr.subs(values))
+
+
+def _likely_value(symbol: Expr, env: Any) -> Any:
+    known = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
+    bounds = env.var_to_range[symbol]
+    return known[symbol] if symbol in known else min(max(_LIKELY_SIZE, bounds.lower), bounds.upper)
+
+
+def depends_on_data(number: Any) -> bool:
+    return isinstance(number, SYMBOLIC) and number.node.hint is None
 
 
 def sizes_of(tensor: torch.Tensor) -> list[Any]:
@@ -48,8 +66,7 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def bytes_of(tensor: torch.Tensor) -> int:
-    count = hint_of(tensor.numel()) if is_dense(tensor) else None
-    return (1 if count is None else int(count)) * tensor.element_size()
+    return int(hint_of(tensor.numel()) if is_dense(tensor) else 1) * tensor.element_size()
 
 
 def objection_to(
@@ -68,6 +85,4 @@ def objection_to(
         return f"kernels have no {tensor.dtype}"
     if tensor.is_neg():
         return "a tensor is a negated view"
-    if None in sizes_of(tensor) or None in map(hint_of, tensor.stride()):
-        return "a size depends on data"
     return None

@@ -111,8 +111,6 @@ class FragmentBuilder:
 
     def _number(self, number: Any) -> object:
         expr, hint = number.node.expr, hint_of(number)
-        if hint is None:
-            raise _core.UnsupportedError("a number depends on data")
         if not expr.free_symbols:
             return hint
         if expr not in self._numbers:

@@ -1,6 +1,7 @@
 """Runs a program in eager, in float64 and compiled, and compares the three."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,10 @@ def first_difference(
     eager: Callable[..., Any], compiled: Callable[..., Any], call: Call
 ) -> str | None:
     """Raises whatever the program raises in eager."""
+    try:
+        observe(eager, call, 0)
+    except RuntimeError:
+        call = dataclasses.replace(call, differentiates=True)
     watch = _Watching()
     with contextlib.suppress(Exception):  # Some higher-order ops refuse a mode.
         observe(eager, call, 0, mode=lambda: watch)

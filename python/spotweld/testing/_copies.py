@@ -30,14 +30,15 @@ class Copier:
     @contextlib.contextmanager
     def standing_in(self, state: Named) -> Iterator[None]:
         """Puts copies inside tensors that the program finds by itself, such as parameters."""
-        originals = [(x, x.data) for x in state.values()]
+        originals = [(x, x.data, x.grad) for x in state.values()]
         try:
-            for x, data in originals:
-                x.data = self._data_of(data)
+            for x, data, _ in originals:
+                x.grad, x.data = None, self._data_of(data)
             yield
         finally:
-            for x, data in originals:
-                x.data = data
+            for x, data, grad in originals:
+                x.grad, x.data = None, data
+                x.grad = grad
 
     def _copy(self, x: torch.Tensor) -> torch.Tensor:
         if id(x) not in self._copies:

@@ -20,6 +20,7 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     state: Named
+    differentiates: bool = False  # The program does so itself, so it cannot run under no_grad.
 
     def highest_order(self) -> int:
         """Of the derivatives that are compared."""
@@ -48,7 +49,7 @@ def observe(
     copier = Copier(widen)
     with (
         torch.random.fork_rng(devices.started_gpus(), device_type="cuda"),
-        torch.set_grad_enabled(order > 0),
+        torch.set_grad_enabled(order > 0 or call.differentiates),
         copier.standing_in(call.state),
     ):
         args, kwargs = copier.copy((call.args, call.kwargs))
@@ -59,6 +60,8 @@ def observe(
             results = program(*args, **kwargs)
             outputs = {f"result{keystr(path)}": x for path, x in tree_leaves_with_path(results)}
             values = {f"{name} after the call": x for name, x in inputs.items()} | outputs
+            if call.differentiates:
+                values |= {f"the .grad of {name}": x.grad for name, x in leaves.items()}
             tensors = _tensors(values)
             ends = {name: x for name, x in tensors.items() if x.requires_grad}
             ends = {name: x for name, x in ends.items() if name in outputs or not x.is_leaf}

@@ -261,7 +261,7 @@ void add_backward_ops(Table& table) {
     }
   };
   add_all(elementwise, {"gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
-                        "log_sigmoid", "mish", "silu", "softplus", "softshrink"});
+                        "mish", "silu", "softplus", "softshrink"});
   add_all(by_input, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "avg_pool2d", "avg_pool3d",
                      "glu", "huber_loss", "max_pool2d_with_indices", "max_pool3d_with_indices",
                      "mse_loss", "nll_loss", "nll_loss2d", "reflection_pad1d", "reflection_pad2d",
