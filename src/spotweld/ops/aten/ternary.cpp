@@ -83,7 +83,7 @@ Tensor clamp_by(const OpCall& op, std::vector<Bound> bounds) {
   std::vector<Tensor> operands{op.tensor(0)};
   for (const Bound& bound : bounds) operands.push_back(op.tensor(bound.position));
   const DType dtype = common_dtype(operands, op.default_dtype());
-  const bool by_numbers = operands[1].is_number();
+  const bool by_numbers = operands[1].is_number() && operands.back().is_number();
   if (by_numbers || bounds.size() == 2) require_dtype(dtype, Takes::Numbers);
 
   const Elementwise x(op, by_numbers ? std::vector{operands[0]} : operands, dtype);
