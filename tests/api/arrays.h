@@ -68,8 +68,11 @@ inline Names schedules_of(const Executable& program) {
   return names;
 }
 
-inline int64_t blas_calls(const Executable& program) {
-  return std::ranges::count(schedules_of(program), "blas");
+/// The kernels that were scheduled for a product. A tiny product is an ordinary reduction instead.
+inline int64_t product_kernels(const Executable& program) {
+  return std::ranges::count_if(schedules_of(program), [](const std::string& name) {
+    return name.ends_with("tiles") || name == "dot products";
+  });
 }
 
 inline void expect_near(const Array& actual, const Array& expected, double tolerance = 1e-12) {

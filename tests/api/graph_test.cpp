@@ -224,8 +224,8 @@ TEST(Graph, CompilesWhatItHoldsAtTheTime) {
   EXPECT_THAT(both[1].values, ElementsAre(1, 7, 1));
 }
 
-TEST(Text, KeepsGradientsWritesAndBlas) {
-  const Arrays inputs{noise({5, 4}), noise({3, 4})};
+TEST(Text, KeepsGradientsWritesAndProducts) {
+  const Arrays inputs{noise({9, 8}), noise({7, 8})};
   const Graph graph = graph_of(inputs, [](const Values& x) {
     const Values gradients = grad(sum(tanh(linear(x[0], x[1]))), x);
     assign(x[1], 0);
@@ -234,14 +234,14 @@ TEST(Text, KeepsGradientsWritesAndBlas) {
   const std::string text = graph.to_text();
   const Executable loaded = compile(Graph::from_text(text));
 
-  EXPECT_EQ(blas_calls(loaded), 3);
+  EXPECT_EQ(product_kernels(loaded), 3);
   Arrays given = inputs;
-  Arrays y{Array({5, 4}), Array({3, 4})};
+  Arrays y{Array({9, 8}), Array({7, 8})};
   loaded.run({given[0].tensor(), given[1].tensor()}, {y[0].tensor(), y[1].tensor()});
   const Arrays expected = run(compile(graph), inputs);
   expect_near(y[0], expected[0]);
   expect_near(y[1], expected[1]);
-  expect_near(given[1], Array({3, 4}, 0));
+  expect_near(given[1], Array({7, 8}, 0));
 }
 
 TEST(Text, TakesSeedsAsAnInputAndSharedMemoryAsAVector) {

@@ -45,52 +45,56 @@ void expect_gradients(const Arrays& inputs, const Function& function) {
   }
 }
 
-TEST(Matmul, IsOneCallOfBlasForEachFormOfOperands) {
+TEST(Matmul, IsOneKernelForEachFormOfOperands) {
   struct Case {
     Dims a, b, y;
     int64_t m, k, n;
+    int64_t product_kernels = 1;
   };
   const std::vector<Case> cases{
-      {{5, 7}, {7, 3}, {5, 3}, 5, 7, 3},
-      {{7}, {7}, {}, 1, 7, 1},
-      {{7}, {2, 7, 3}, {2, 3}, 1, 7, 3},
-      {{2, 5, 7}, {7}, {2, 5}, 5, 7, 1},
-      {{5, 1}, {1, 3}, {5, 3}, 5, 1, 3},
-      {{2, 4, 5, 7}, {7, 3}, {2, 4, 5, 3}, 5, 7, 3},
-      {{2, 4, 5, 7}, {4, 7, 3}, {2, 4, 5, 3}, 5, 7, 3},
+      {{5, 7}, {7, 3}, {5, 3}, 5, 7, 3, 0},
+      {{7}, {7}, {}, 1, 7, 1, 0},
+      {{5, 1}, {1, 3}, {5, 3}, 5, 1, 3, 0},
+      {{5, 37}, {37, 3}, {5, 3}, 5, 37, 3},
+      {{37}, {2, 37, 3}, {2, 3}, 1, 37, 3},
+      {{2, 5, 37}, {37}, {2, 5}, 5, 37, 1},
+      {{2, 4, 5, 7}, {7, 19}, {2, 4, 5, 19}, 5, 7, 19},
+      {{2, 4, 5, 37}, {4, 37, 3}, {2, 4, 5, 3}, 5, 37, 3},
       {{1, 5, 7}, {4, 7, 3}, {4, 5, 3}, 5, 7, 3},
       {{41, 20, 30}, {41, 30, 25}, {41, 20, 25}, 20, 30, 25},  // Shared among threads.
   };
-  for (const auto& [a, b, y, m, k, n] : cases) {
+  for (const auto& [a, b, y, m, k, n, products] : cases) {
     SCOPED_TRACE(to_string({kF64, a}) + " by " + to_string({kF64, b}));
     const Arrays inputs{noise(a), noise(b)};
     const Executable program =
         compile(graph_of(inputs, [](const Values& x) { return Values{matmul(x[0], x[1])}; }),
                 Target::cpu(2));
-    EXPECT_THAT(schedules_of(program), ElementsAre("blas"));
+    EXPECT_EQ(program.kernels().size(), 1);
+    EXPECT_EQ(product_kernels(program), products);
     expect_near(run(program, inputs)[0], plain_product(inputs[0], inputs[1], m, k, n, y));
   }
 }
 
-TEST(Matmul, ReadsViewsWhereTheyLieOrElseCopiesThem) {
-  const Arrays inputs{noise({6, 8}), noise({6, 8})};
-  const std::vector<std::pair<size_t, std::function<Value(const Value&)>>> views{
-      {1, [](const Value& x) { return slice(x, 1, 2, 7); }},
-      {1, [](const Value& x) { return slice(x, 0, 1, 6, 2); }},
-      {1, [](const Value& x) { return transpose(reshape(x, {3, 2, 8}), 0, 1); }},
-      {2, [](const Value& x) { return slice(x, 1, 0, 8, 2); }},
-      {2, [](const Value& x) { return call("flip", {x, Dims{0}}); }},
-      {2, [](const Value& x) { return call("expand", {slice(x, 0, 0, 1), Dims{4, 8}, false}); }},
+TEST(Matmul, ReadsViewsWhereTheyLie) {
+  const Arrays inputs{noise({12, 16}), noise({12, 16})};
+  const std::vector<std::function<Value(const Value&)>> views{
+      [](const Value& x) { return slice(x, 1, 2, 7); },
+      [](const Value& x) { return slice(x, 0, 1, 12, 2); },
+      [](const Value& x) { return transpose(reshape(x, {6, 2, 16}), 0, 1); },
+      [](const Value& x) { return slice(x, 1, 0, 16, 2); },
+      [](const Value& x) { return call("flip", {x, Dims{0}}); },
+      [](const Value& x) { return call("expand", {slice(x, 0, 0, 1), Dims{4, 16}, false}); },
   };
-  for (const auto& [kernels, view] : views) {
+  for (const auto& view : views) {
     const Executable program = compile_function(
         inputs, [&](const Values& x) { return matmul(view(x[0]), transpose(view(x[1]), -1, -2)); });
     const Executable by_sums = compile_function(inputs, [&](const Values& x) {
       return sum(call("unsqueeze", {view(x[0]), -2}) * call("unsqueeze", {view(x[1]), -3}), {-1});
     });
-    EXPECT_EQ(blas_calls(program), 1);
-    EXPECT_EQ(blas_calls(by_sums), 0);
-    EXPECT_EQ(program.kernels().size() > 1, kernels > 1) << program.explain();
+    // The last view repeats one row, which leaves a single sum.
+    EXPECT_EQ(product_kernels(program), &view == &views.back() ? 0 : 1);
+    EXPECT_EQ(product_kernels(by_sums), 0);
+    EXPECT_EQ(program.kernels().size(), 1) << program.explain();
     expect_near(run(program, inputs)[0], run(by_sums, inputs)[0]);
   }
 }
@@ -101,7 +105,7 @@ TEST(Matmul, TakesTheCallersStridesAndEveryDtype) {
     const Value a = cast(graph.input(kF32, {2, varying(2)}), dtype);
     graph.output(cast(matmul(a, cast(graph.input(kF32, {varying(2), 2}), dtype)), kF32));
     const Executable program = compile(graph);
-    EXPECT_EQ(blas_calls(program), dtype == DType::I32 ? 0 : 1);
+    EXPECT_EQ(program.kernels().size(), 1);
     const std::vector<float> x{1, 2, 3, 4, 5, 6};
     std::vector<float> y(5, -1);
     program.run({{x, {2, 2}, {1, 3}}, {x, {2, 2}, {0, 2}}}, {{y, {2, 2}, {1, 3}}});
@@ -111,11 +115,11 @@ TEST(Matmul, TakesTheCallersStridesAndEveryDtype) {
   }
 }
 
-TEST(Linear, HasFusedKernelsBetweenItsProducts) {
+TEST(Linear, RunsWhatFollowsItInTheSameKernel) {
   const Arrays inputs{noise({2, 5, 7}), noise({7, 7}), noise({7})};
   const Executable program = compile_function(
       inputs, [](const Values& x) { return linear(tanh(2 * linear(x[0], x[1], x[2])), x[1]); });
-  EXPECT_EQ(program.explain(), "1. blas: linear\n2. pointwise: linear mul tanh\n3. blas: linear\n");
+  EXPECT_EQ(program.explain(), "1. tiles: linear mul tanh\n2. tiles: linear\n");
 
   Array transposed({7, 7});
   for (int at = 0; at < 49; ++at) transposed.values[at] = inputs[1].values[at % 7 * 7 + at / 7];
@@ -165,7 +169,7 @@ TEST(Conv2d, MatchesPlainLoopsAndHasTheirGradients) {
   const std::vector<Convolution> cases{
       {{2, 3, 7, 9}, {4, 3, 3, 3}, {1, 1}, {1, 1}, {1, 1}, 1},
       {{3, 4, 11, 8}, {6, 2, 3, 2}, {2, 3}, {0, 2}, {2, 1}, 2},
-      {{1, 5, 6, 6}, {2, 5, 1, 1}, {1, 1}, {0, 0}, {1, 1}, 1},
+      {{1, 5, 6, 6}, {7, 5, 1, 1}, {1, 1}, {0, 0}, {1, 1}, 1},
       {{2, 3, 5, 5}, {3, 1, 2, 5}, {4, 1}, {3, 0}, {1, 1}, 3},
   };
   for (const Convolution& convolution : cases) {
@@ -173,7 +177,7 @@ TEST(Conv2d, MatchesPlainLoopsAndHasTheirGradients) {
     const Arrays inputs{noise(convolution.x), noise(convolution.weight),
                         noise({convolution.weight[0]})};
     const Executable program = compile_function(inputs, convolution);
-    EXPECT_EQ(blas_calls(program), 1);
+    EXPECT_EQ(product_kernels(program), 1);
     expect_near(run(program, inputs)[0], convolution.plain(inputs));
     expect_gradients(inputs, convolution);
   }
@@ -197,12 +201,14 @@ TEST(Products, NameWhatIsWrongWithTheirOperands) {
   EXPECT_REFUSES("matmul: cannot broadcast", matmul(of({2, 3, 3}), of({4, 3, 3})));
   EXPECT_REFUSES("each needs a dimension", matmul(of({}), of({3})));
   EXPECT_REFUSES("expected one dtype", matmul(of({3}), cast(of({3}), kF64)));
-  EXPECT_REFUSES("sizes [outputs, 3], but is f32[3, 4]", linear(of({2, 3}), of({3, 4})));
-  EXPECT_REFUSES("bias must have the sizes [4]", linear(of({2, 3}), of({4, 3}), of({3})));
+  EXPECT_REFUSES("f32[3, 4] does not suit an input of sizes [2, 3]",
+                 linear(of({2, 3}), of({3, 4})));
+  EXPECT_REFUSES("linear: cannot broadcast [2, 4] with [3]",
+                 linear(of({2, 3}), of({4, 3}), of({3})));
   EXPECT_REFUSES("3 or 4 dimensions", conv2d(of({5, 5}), weight));
   EXPECT_REFUSES("does not suit the 4 channels", conv2d(image, weight, none, {1}, {0}, {1}, 2));
   EXPECT_REFUSES("stride must be from 1", conv2d(image, weight, none, {1, 0}));
-  EXPECT_REFUSES("padding needs one number or two", conv2d(image, weight, none, {1}, {}));
+  EXPECT_REFUSES("padding needs one number or 2", conv2d(image, weight, none, {1}, {}));
   EXPECT_REFUSES("spans 7 pixels", conv2d(image, weight, none, {1}, {0}, {3}));
 }
 
@@ -225,13 +231,13 @@ TEST(Grad, PassesThroughProductsToAnyOrder) {
 }
 
 TEST(Grad, RunsOnlyTheProductsThatItNeedsAndCopiesNoneOfThem) {
-  const Arrays inputs{noise({5, 7}), noise({6, 7}), noise({3, 6}), noise({5, 3})};
+  const Arrays inputs{noise({9, 11}), noise({10, 11}), noise({7, 10}), noise({9, 7})};
   const Executable program = compile(graph_of(inputs, [](const Values& x) {
     return grad(linear(tanh(linear(x[0], x[1])), x[2]), {x[1], x[2]}, x[3]);
   }));
   // The first product, one gradient for each weight, and one for the hidden layer.
-  EXPECT_EQ(blas_calls(program), 4);
-  EXPECT_EQ(program.kernels().size(), 6) << program.explain();
+  EXPECT_EQ(product_kernels(program), 4);
+  EXPECT_EQ(program.kernels().size(), 4) << program.explain();
 }
 
 TEST(Grad, GivesDerivativesOfAnyOrderInOneKernel) {

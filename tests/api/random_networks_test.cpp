@@ -7,7 +7,7 @@
 namespace api_test {
 namespace {
 
-/// Every tensor is [2, 4, 4]. With `by_sums`, nothing in it is a product that BLAS could take.
+/// Every tensor is [2, 6, 6]. With `by_sums`, nothing in it is a product that tiles could take.
 Values random_network(int seed, const Values& inputs, bool by_sums) {
   std::mt19937 random(seed);
   const auto multiply = [&](const Value& a, const Value& b) {
@@ -23,10 +23,10 @@ Values random_network(int seed, const Values& inputs, bool by_sums) {
     switch (random() % 9) {
       case 0: made.push_back(tanh(a) + b); break;
       case 1: made.push_back(softmax(a, random() % 3)); break;
-      case 2: made.push_back(layer_norm(a, {4}, none, none, 0.1)); break;
+      case 2: made.push_back(layer_norm(a, {6}, none, none, 0.1)); break;
       case 3: made.push_back(transpose(a, 1, 2)); break;
-      case 4: made.push_back(reshape(permute(a, {2, 0, 1}), {2, 4, 4})); break;
-      case 5: made.push_back(multiply(slice(a, 2, 1, 3), slice(b, 1, 0, 4, 2))); break;
+      case 4: made.push_back(reshape(permute(a, {2, 0, 1}), {2, 6, 6})); break;
+      case 5: made.push_back(multiply(slice(a, 2, 1, 4), slice(b, 1, 0, 6, 2))); break;
       case 6: made.push_back(multiply(matrix, a)); break;
       case 7:
         made.push_back(by_sums ? multiply(a, transpose(matrix, 0, 1)) : linear(a, matrix));
@@ -58,7 +58,7 @@ TEST(RandomNetworks, GiveTheSameWithAndWithoutWholeOps) {
   int64_t products = 0;
   for (int seed = first; seed <= last; ++seed) {
     SCOPED_TRACE(seed);
-    const Arrays inputs{noise({2, 4, 4}), noise({2, 4, 4})};
+    const Arrays inputs{noise({2, 6, 6}), noise({2, 6, 6})};
     const auto compiled = [&](bool by_sums, const Target& target) {
       return compile(
           graph_of(inputs, [&](const Values& x) { return random_network(seed, x, by_sums); }),
@@ -72,7 +72,7 @@ TEST(RandomNetworks, GiveTheSameWithAndWithoutWholeOps) {
       for (const double value : expected[i].values) scale = std::max(scale, std::abs(value));
       expect_near(y[i], expected[i], 1e-9 * scale);
     }
-    products += blas_calls(staged);
+    products += product_kernels(staged);
   }
   EXPECT_GT(products, 0);
 }

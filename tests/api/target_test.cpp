@@ -69,30 +69,30 @@ Kernel nested_matmul(const Call& offered) {
   };
 }
 
-TEST(Target, MayTakeThePlaceOfBlasInGradientsToo) {
+TEST(Target, MayTakeOverProductsInGradientsToo) {
   const Arrays inputs{noise({2, 2, 4, 4}), noise({3, 2, 3, 3}), noise({5, 12})};
   const Graph graph = graph_of(inputs, [](const Values& x) {
     return grad(sum(sin(linear(reshape(conv2d(x[0], x[1]), {2, 12}), x[2]))), x);
   });
   const Executable own = compile(graph, Target::cpu().keeping("matmul", nested_matmul));
-  EXPECT_EQ(blas_calls(own), 0);
+  EXPECT_EQ(product_kernels(own), 0);
   EXPECT_EQ(std::ranges::count(schedules_of(own), "whole"), 6);
   const Arrays y = run(own, inputs);
   const Arrays expected = run(compile(graph), inputs);
   for (size_t i = 0; i < y.size(); ++i) expect_near(y[i], expected[i]);
 }
 
-TEST(Target, LeavesBlasOutOfAnOpThatItKeeps) {
-  const Arrays inputs{Array({2, 3}, 1), Array({3, 3}, 1)};
+TEST(Target, GetsNoProductGeneratedForAnOpThatItKeeps) {
+  const Arrays inputs{Array({8, 9}, 1), Array({9, 9}, 1)};
   const Graph graph = graph_of(inputs, [](const Values& x) -> Values {
     linear(x[1], x[1]);  // Nothing needs it.
     return {matmul(linear(x[0], x[1]), x[1])};
   });
   const Executable program = compile(graph, Target::cpu().keeping("linear", [](const Call&) {
-    return [](const Call& call) { std::fill_n(call.result().data<double>(), 6, 10); };
+    return [](const Call& call) { std::fill_n(call.result().data<double>(), 72, 10); };
   }));
-  EXPECT_THAT(schedules_of(program), ElementsAre("whole", "blas"));
-  expect_near(run(program, inputs)[0], Array({2, 3}, 30));
+  EXPECT_THAT(schedules_of(program), ElementsAre("whole", "tiles"));
+  expect_near(run(program, inputs)[0], Array({8, 9}, 90));
 }
 
 TEST(Target, LetsAKernelsExceptionThroughBeforeAnyInputChanges) {

@@ -1,10 +1,10 @@
 # libFuzzer's programs, which only Clang builds. `make fuzz-parsers` runs them.
 
 # Spelled out, since -fsanitize=fuzzer-no-link would need a precompiled header of its own.
-foreach(folder text ir passes kernel script executor)
+foreach(folder text ir passes kernel torchscript)
   target_compile_options(spotweld_${folder} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
 endforeach()
-foreach(folder text script)
+foreach(folder text torchscript)
   target_compile_options(spotweld_${folder} PRIVATE -fsanitize-coverage=trace-cmp)
 endforeach()
 

@@ -1,8 +1,13 @@
 // Takes the place of everything that calls LLVM. A kernel is scheduled as usual, and is then
 // evaluated point by point, as the passes left it. So all that comes before machine code is tested.
+#include <bit>
+#include <cmath>
+
 #include "harness/other_machines.h"
 #include "spotweld/cpu/schedule.h"
 #include "spotweld/cpu/scheduled_kernel.h"
+#include "spotweld/cpu/tiles/schedule.h"
+#include "spotweld/kernel/analysis.h"
 #include "spotweld/kernel/printer.h"
 #include "spotweld/kernel/symbolic.h"
 #include "spotweld/support/error.h"
@@ -12,14 +17,14 @@ namespace {
 
 class Evaluator {
  public:
-  Evaluator(const Kernel& kernel, std::span<void* const> buffers)
+  Evaluator(const Kernel& kernel, void* const* buffers)
       : kernel_(kernel), buffers_(buffers), known_(kernel.size()), users_(kernel.axis_count()) {
     for (ExprId id = 0; id < kernel.size(); ++id) {
       for (const AxisId axis : members(kernel[id].axes)) users_[axis].push_back(id);
     }
   }
 
-  void run(std::span<Failure> failures) {
+  void run(Failure* failures) {
     struct Write {
       void* address;
       Scalar value;
@@ -84,6 +89,24 @@ class Evaluator {
     return static_cast<std::byte*>(buffers_[buffer]) + value_of(index) * byte_size(dtype);
   }
 
+  double attend(const ExprNode& node) {
+    std::vector<std::pair<double, double>> terms;
+    double largest = -HUGE_VAL;
+    for_each_point(node.bound, [&] {
+      terms.emplace_back(value_of(node.operands[0]).as_double(),
+                         value_of(node.operands[1]).as_double());
+      largest = std::max(largest, terms.back().first);
+    });
+    if (node.id == 1 && std::isinf(largest) && largest < 0) largest = 0;
+    double weights = 0;
+    double total = 0;
+    for (const auto& [score, value] : terms) {
+      weights += std::exp(score - largest);
+      total += std::exp(score - largest) * value;
+    }
+    return node.id == 1 && weights == 0 ? 0 : total / weights;
+  }
+
   Scalar compute(const ExprNode& node) {
     switch (node.kind) {
       case ExprKind::Constant: return node.value;
@@ -102,6 +125,7 @@ class Evaluator {
         return evaluate(node.fn, node.dtype, operands);
       }
       case ExprKind::Reduce: {
+        if (node.flag == ExprFlag::Attention) return Scalar(attend(node)).to(node.dtype);
         const DType wide = is_float(node.dtype) ? DType::F64 : node.dtype;
         Scalar total = identity_of(node.fn, wide);
         for_each_point(node.bound, [&] {
@@ -114,7 +138,7 @@ class Evaluator {
   }
 
   const Kernel& kernel_;
-  std::span<void* const> buffers_;
+  void* const* buffers_;
   std::vector<std::optional<Scalar>> known_;
   std::vector<std::vector<ExprId>> users_;  // By axis.
   std::array<int64_t, kMaxAxes> point_{};
@@ -122,10 +146,16 @@ class Evaluator {
 
 class Evaluated final : public ScheduledKernel {
  public:
-  Evaluated(Kernel kernel, const Machine& machine, const Limits& limits)
-      : kernel_(kernel),
-        schedule_(schedule_kernel(kernel, machine, limits)),
-        scheduled_(make_symbolic(kernel, schedule_.vector_axes).kernel) {
+  Evaluated(Kernel kernel, const Machine& machine, const Limits& limits) : kernel_(kernel) {
+    const char* objection = nullptr;
+    if (const auto tiles = schedule_tiles(kernel, machine, objection)) {
+      name_ = tiles->name;
+      scheduled_ = make_symbolic(kernel, tiles->vector_axes()).kernel;
+    } else {
+      const Schedule loops = schedule_kernel(kernel, machine, limits);
+      name_ = loops.name;
+      scheduled_ = make_symbolic(kernel, loops.vector_axes).kernel;
+    }
     append_structure(scheduled_, key_);
   }
 
@@ -133,18 +163,34 @@ class Evaluated final : public ScheduledKernel {
   std::string compile() const override { return ir(); }
   std::shared_ptr<const Code> load(std::string) const override { return std::make_shared<Code>(); }
 
-  void run(const Code&, std::span<void* const> buffers, std::span<Failure> failures,
-           Threads&) const override {
-    Evaluator(kernel_, buffers).run(failures);
+  /// One point, whose parameter is the kernel's address. Buffers and checks keep the plan's
+  /// numbers.
+  std::optional<Launch> launch() const override {
+    Launch launch{{}, {std::bit_cast<int64_t>(&kernel_)}, {}};
+    const auto cover = [](std::vector<int>& numbers, int last) {
+      while (std::ssize(numbers) <= last) numbers.push_back(static_cast<int>(numbers.size()));
+    };
+    for (const ExprId id : live_exprs(kernel_, ExprKind::Load))
+      cover(launch.buffers, kernel_[id].id);
+    for (const Effect& effect : kernel_.effects)
+      cover(effect.writes() ? launch.buffers : launch.checks, effect.id);
+    return launch;
   }
 
-  std::string schedule_name() const override { return std::string(schedule_.name); }
+  Symbol link(const Code&) override {
+    return +[](void* const* buffers, const int64_t* parameters, std::byte*, Failure* failures,
+               int64_t, int64_t) {
+      Evaluator(*std::bit_cast<const Kernel*>(parameters[0]), buffers).run(failures);
+    };
+  }
+
+  std::string schedule_name() const override { return std::string(name_); }
   std::string ir() const override { return to_string(scheduled_); }
   std::string source() const override { return ir(); }
 
  private:
   Kernel kernel_;
-  Schedule schedule_;
+  std::string_view name_;
   Kernel scheduled_;
   CacheKey key_;
 };

@@ -16,7 +16,7 @@ namespace spotweld::test {
 namespace {
 
 /// Takes a place in the cache, and no time to compile.
-struct Filler final : ScheduledKernel {
+struct Filler final : Compilable {
   explicit Filler(int64_t number) : number{-1, number} {}
 
   const CacheKey& key() const override { return number; }
@@ -24,10 +24,6 @@ struct Filler final : ScheduledKernel {
   std::shared_ptr<const Code> load(std::string /*binary*/) const override {
     return std::make_shared<Code>();
   }
-  void run(const Code& /*code*/, std::span<void* const> /*buffers*/,
-           std::span<Failure> /*failures*/, Threads& /*threads*/) const override {}
-  std::string schedule_name() const override { return ""; }
-  std::string ir() const override { return ""; }
   std::string source() const override { return ""; }
 
   CacheKey number;

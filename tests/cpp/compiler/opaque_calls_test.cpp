@@ -78,10 +78,10 @@ class HandWrittenNorm final : public Callee {
 };
 
 struct NormTarget final : PlainTarget {
-  bool may_keep(std::string_view op) const override {
+  bool provides(std::string_view op) const override {
     return op == "layer_norm" || op == "batch_norm";
   }
-  std::unique_ptr<Callee> keep(const TypedCall& call) const override {
+  std::unique_ptr<Callee> provide(TypedCall& call) const override {
     offers.push_back(to_string(call));
     const TensorType& x = call.inputs[0];
     const bool suits = x.dtype == kF32 && x.layout.sizes.size() == 2 &&
@@ -114,8 +114,8 @@ struct AnyOpTarget final : PlainTarget {
     std::optional<Executable> executable;
   };
 
-  bool may_keep(std::string_view op) const override { return ops.contains(op); }
-  std::unique_ptr<Callee> keep(const TypedCall& call) const override {
+  bool provides(std::string_view op) const override { return ops.contains(op); }
+  std::unique_ptr<Callee> provide(TypedCall& call) const override {
     return std::make_unique<Alone>(call);
   }
 

@@ -1,20 +1,19 @@
-#include "spotweld/cpu/pieces.h"
-
 #include <array>
 #include <numeric>
 
 #include "harness/harness.h"
 #include "spotweld/cpu/target.h"
+#include "spotweld/runtime/launch.h"
 
 namespace spotweld::test {
 namespace {
 
 TEST(Pieces, AFastTaskTakesWhatTheOthersHaveNotReached) {
-  std::array<cpu::Progress, 3> progress;
+  std::array<Progress, 3> progress;
   progress[2].taken = 1;
   std::vector<int> taken;
   for (const int task : {1, 0, 2})
-    cpu::take_pieces(progress, task, 2, [&](int piece) { taken.push_back(piece); });
+    take_pieces(progress, task, 2, [&](int piece) { taken.push_back(piece); });
   EXPECT_EQ(taken, (std::vector{2, 3, 5, 0, 1}));
 }
 

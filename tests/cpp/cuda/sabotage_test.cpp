@@ -76,9 +76,9 @@ class Sabotage : public testing::TestWithParam<EmulatorOrder> {
     std::vector<uint64_t> words;
     kernel_->pack(bindings, words);
     try {
-      for (const cuda::Grid& step : kernel_->steps()) {
-        module.function(step.entry)
-            .launch({step.blocks, step.threads, step.shared_bytes}, std::as_bytes(std::span(words)),
+      for (const cuda::Grid& grid : kernel_->grids()) {
+        module.function(grid.entry)
+            .launch({grid.blocks, grid.threads, grid.shared_bytes}, std::as_bytes(std::span(words)),
                     {});
       }
       return {};

@@ -140,7 +140,7 @@ TEST(GraphText, SaysWhereAndWhatTheMistakeIs) {
   const std::string many = replaced(std::string(64, '1'), "1", "1, ");
   const std::vector<std::array<std::string, 3>> mistakes{
       {"spotweld graph", "graph", "line 2, column 1: expected \"spotweld graph\""},
-      {"graph 1", "graph 2", "line 2, column 16: this is version 2"},
+      {"graph 1", "graph 3", "line 2, column 16: this is version 3"},
       {"arguments 4", "arguments 2", "line 7, column 23: an argument's number must be"},
       {"arguments 4", "arguments 4294967300", "line 3, column 11: the count of arguments"},
       {"@1 =", "@2 =", "line 5, column 2: expected \"1\""},
