@@ -48,9 +48,10 @@ class Printer {
   }
 
   std::string list(AxisSet axes) const {
-    std::vector<ExprId> variables;
-    for (const AxisId axis : members(axes)) variables.push_back(kernel_.axis(axis).variable);
-    return list(variables);
+    std::string text;
+    for (const AxisId axis : members(axes))
+      text += fmt::format("{}i{}", text.empty() ? "" : ", ", axis);
+    return text;
   }
 
   std::string sum(const Index& index) const {
