@@ -81,10 +81,10 @@ TEST(Eviction, BoundsARegionsPlansAndSparesOneThatIsRunning) {
   const std::shared_ptr<const Specialization> running = plan_for(4);
   std::vector<std::weak_ptr<const Specialization>> others;
   keep_running(running->executable, [&] {
-    for (int64_t size = 5; size < 605; ++size) others.push_back(plan_for(size));
+    for (int64_t size = 5; size < 2105; ++size) others.push_back(plan_for(size));
   });
-  EXPECT_EQ(std::ranges::count(others, false, &std::weak_ptr<const Specialization>::expired), 256);
-  EXPECT_EQ(plan_for(604), others.back().lock());
+  EXPECT_EQ(std::ranges::count(others, false, &std::weak_ptr<const Specialization>::expired), 2048);
+  EXPECT_EQ(plan_for(2104), others.back().lock());
   EXPECT_NE(plan_for(4), running);
 }
 

@@ -195,13 +195,15 @@ Outcome run_on(Target& target, const Program& program, Arrays& inputs, const Opt
   return outcome;
 }
 
-/// Gives what `target` launched.
+/// Gives what `target` launched. Only the plain route is ever interpreted, since the interpreter
+/// makes no opaque call.
 Names expect_routes_agree(Target& target, const Program& program, const Arrays& inputs,
-                          const Options& options = {}) {
+                          Options options = {}) {
+  const bool interprets = std::exchange(options.interpret, false);
   PlainTarget plain;
   Arrays copies = inputs;
   Outcome want = run_on(plain, program, copies,
-                        {.keep_float32 = options.keep_float32, .interpret = options.interpret});
+                        {.keep_float32 = options.keep_float32, .interpret = interprets});
   Outcome got = run_on(target, program, copies = inputs, options);
   EXPECT_THAT(want.launches, testing::Each(testing::Not(testing::StartsWith("whole"))));
   EXPECT_EQ(got.tensors.size(), want.tensors.size());
@@ -255,8 +257,8 @@ TEST(WholeOps, ArriveIntactWhileTheirNeighboursFuse) {
   NormTarget target;
   Names launches = expect_routes_agree(target, kBothNorms, norm_inputs());
   EXPECT_EQ(std::erase(launches, "batch_norm"), 4);  // Each running statistic goes in, and back.
-  EXPECT_THAT(launches, ElementsAre("sin add", "whole layer_norm", "tanh add", "whole batch_norm",
-                                    "exp relu add"));
+  EXPECT_THAT(launches, ElementsAre("sin add", "whole layer_norm", "sin tanh add",
+                                    "whole batch_norm", "exp relu add"));
   EXPECT_THAT(
       target.offers,
       ElementsAre("layer_norm(f32[6, 20], [20], f32[20], f32[20], 1e-05, true) -> f32[6, 20]",
@@ -283,9 +285,9 @@ TEST(WholeOps, ShareMemoryAlongAChain) {
   EXPECT_EQ(expect_routes_agree(target, chain, inputs).size(), 21);
   std::vector<Argument> arguments;
   for (Array& input : inputs) arguments.push_back(input.argument());
-  // Of 20 values, a stage touches three.
+  // Of 20 values, a step touches two, and the output holds one of those.
   EXPECT_EQ(Region(chain, target).plan_for(arguments)->executable.temporary_bytes(),
-            3 * round_up(kRows * kColumns * byte_size(kF32), 64));
+            kRows * kColumns * byte_size(kF32));
 }
 
 TEST(WholeOps, AreChosenByDtypeLayoutAndShape) {
@@ -367,7 +369,7 @@ TEST(WholeOps, FollowTheUsersOverride) {
 TEST(WholeOps, LeaveRandomProgramsAsTheyWere) {
   constexpr int64_t kSide = 5;
   int whole = 0;
-  for (unsigned seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 185 && !HasFailure(); ++seed) {
     std::mt19937 random(seed);
     Program program{2, {}, {}};
     const auto any = [&] { return static_cast<int>(random() % (2 + program.calls.size())); };

@@ -211,9 +211,10 @@ TEST(Service, MemoryIsFlatOverTenThousandShapes) {
   Region region(program_with(1), cpu_target());
   ThreadPool threads(1);
   const int64_t before = stats().planned;
+  // The first round fills the region's cache of plans.
   EXPECT_LT(growth_in([&](int64_t round) {
-              for (int64_t i = 0; i < (round == 0 ? 500 : 10'000); ++i)
-                ASSERT_TRUE(is_right(region, 1, round == 0 ? 100 + 21 * i : 100 + i, threads));
+              for (int64_t i = 0; i < (round == 0 ? 2500 : 10'000); ++i)
+                ASSERT_TRUE(is_right(region, 1, round == 0 ? 100 + 5 * i : 100 + i, threads));
             }),
             64 << 10);
   EXPECT_GT(stats().planned - before, 10'000);

@@ -151,14 +151,18 @@ TEST(InPlace, SeesThatInterleavedViewsLieApart) {
 }
 
 TEST(Partition, MayNeedAReductionInsideItsOwnPass) {
-  Graph g;
-  const Value x = g.input(DType::F64, {2, 4, 4});
-  const Value columns = sum(x, dim_set(1));
-  const Value rows = sum(x * columns, dim_set(2));
-  g.output(sum(x * rows, dim_set(3) - 1));
-  g.output(x + (columns + sum(x * rows, dim_set(1))));
-  EXPECT_EQ(Executable(g, cpu_target()).kernel_count(), 1);
-  EXPECT_TRUE(matches_interpreter(g));
+  // It is computed again only where that adds little to the kernel's other work.
+  for (const bool has_other_work : {true, false}) {
+    Graph g;
+    const Value x = g.input(DType::F64, {2, 4, 4});
+    const Value columns = sum(x, dim_set(1));
+    const Value rows = sum(x * columns, dim_set(2));
+    const Value total = sum(x * rows, dim_set(3) - 1);
+    g.output(has_other_work ? total + sum(g.input(DType::F64, {1024}), dim_set(0)) : total);
+    g.output(x + (columns + sum(x * rows, dim_set(1))));
+    EXPECT_EQ(Executable(g, cpu_target()).kernel_count(), has_other_work ? 1 : 4);
+    EXPECT_TRUE(matches_interpreter(g));
+  }
 }
 
 TEST(InPlace, WritesNothingIfACheckFails) {

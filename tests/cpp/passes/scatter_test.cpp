@@ -80,7 +80,7 @@ TEST(Scatter, AddsToAnArgumentThatItReadsThroughATemporary) {
   const Value table = g.input(kF32, {50, 19});
   g.write(0, Layout::contiguous(table.sizes()),
           table + add_rows(table, g.input(DType::I64, {50, 1}), 50));
-  expect_plan(g, {"pointwise", "scatter", "pointwise"}, true);
+  expect_plan(g, {"pointwise", "scatter"}, true);
 }
 
 TEST(Scatter, AddsNothingToAnArgumentIfACheckFails) {

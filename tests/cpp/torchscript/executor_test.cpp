@@ -101,9 +101,11 @@ class PlainHost final : public Host {
   std::optional<Value> convert(const Value&, const Type&) const override { return std::nullopt; }
   std::vector<std::string> overloads(const std::string& name) const override {
     if (name == "test::note") return {"test::note(Tensor x) -> ()"};
-    if (name == "aten::mul_") return {"aten::mul_.Scalar(Tensor(a!) x, Scalar y) -> Tensor(a!)"};
+    if (name == "aten::mul_")
+      return {"aten::mul_.Scalar(Tensor(a!) self, Scalar other) -> Tensor(a!)"};
     if (name != "aten::mul") return {};
-    return {"aten::mul.int(int a, int b) -> int", "aten::mul.Scalar(Tensor x, Scalar y) -> Tensor"};
+    return {"aten::mul.int(int a, int b) -> int",
+            "aten::mul.Scalar(Tensor self, Scalar other) -> Tensor"};
   }
   std::unique_ptr<HostOp> link(const Schema*, const Handle&) const override {
     return std::make_unique<Note>(notes);
