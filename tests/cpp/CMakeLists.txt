@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/runtime/plan_test.cpp$")
 if(WIN32)
   # These run machine code, or need POSIX.
   list(FILTER sources EXCLUDE REGEX "/cpp/cpu/|/(math|service)_test|/other_machines")
@@ -29,6 +30,14 @@ if(NOT MSVC)
   # Test bodies are large and run once.
   target_compile_options(spotweld_tests PRIVATE -O0)
 endif()
+
+# It links only if the runtime needs nothing of the compiler, since it takes every object file.
+add_executable(spotweld_runtime_tests runtime/plan_test.cpp $<TARGET_OBJECTS:spotweld_runtime>)
+target_link_libraries(spotweld_runtime_tests PRIVATE spotweld_platform GTest::gmock GTest::gtest_main)
+if(NOT MSVC)
+  target_compile_options(spotweld_runtime_tests PRIVATE -O0)
+endif()
+add_test(NAME runtime COMMAND spotweld_runtime_tests --gtest_brief=1)
 
 # Two halves, so that they can run side by side.
 foreach(shard 0 1)

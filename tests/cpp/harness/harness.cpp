@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <random>
 
@@ -13,6 +14,7 @@
 #include "spotweld/interpreter/interpreter.h"
 #include "spotweld/ir/parser.h"
 #include "spotweld/ir/printer.h"
+#include "spotweld/passes/pipeline.h"
 #include "spotweld/platform/thread_pool.h"
 
 namespace spotweld::test {
@@ -49,8 +51,9 @@ struct Outcome {
   std::string error;
 };
 
+/// Floats start as small multiples of `unit`.
 Outcome run(const Graph& graph, bool flush_at_end,
-            const std::function<void(const Memory&)>& execute) {
+            const std::function<void(const Memory&)>& execute, double unit = 0.25) {
   std::minstd_rand random(1);
   const std::vector<Extent> extents = extents_of(graph);
   std::vector<GuardedMemory> memory;
@@ -60,7 +63,7 @@ Outcome run(const Graph& graph, bool flush_at_end,
     addresses.push_back(data);
     for (int64_t i = 0; i < elements; ++i) {
       const int whole = static_cast<int>(random() % 17) - 8;
-      const Scalar value = is_float(dtype)        ? Scalar(whole / 4.0)
+      const Scalar value = is_float(dtype)        ? Scalar(whole * unit)
                            : dtype == DType::Bool ? Scalar(whole > 0)
                                                   : Scalar(whole);
       value.to(dtype).store(data + i * byte_size(dtype));
@@ -174,6 +177,35 @@ testing::AssertionResult matches_interpreter(const Graph& graph, Target& target,
 
 testing::AssertionResult matches_interpreter(const Graph& graph, double tolerance) {
   return matches(graph, targets(), tolerance);
+}
+
+testing::AssertionResult has_same_bits_on_any_threads(const Graph& graph) {
+  const auto compare = [&](const Memory& memory, Target& target) {
+    const Executable program(graph, target);
+    const auto kernels = plan_kernels(graph, target.limits(), {}).kernels;
+    const auto busiest = std::ranges::max_element(kernels, {}, &PlannedKernel::flops);
+    const Step& step = program.plan().steps.at(static_cast<size_t>(busiest - kernels.begin()));
+    if (const int tasks = std::get<Launch>(step.work).pieces.most_tasks; tasks < 7)
+      fail(ErrorKind::Value, "{} has work for only {} threads", step.name, tasks);
+    const auto bytes = static_cast<size_t>(program.outputs().at(0).written_bytes);
+    const std::string_view output(static_cast<char*>(memory.outputs[0]), bytes);
+    std::string alone;
+    for (const int count : {1, 2, 3, 7}) {
+      std::memset(memory.outputs[0], count, bytes);
+      ThreadPool threads(count);
+      program.run(memory, threads);
+      if (count == 1) alone = output;
+      if (output.empty() || output != alone)
+        fail(ErrorKind::Value, "{} gives other bits on {} threads", step.name, count);
+    }
+  };
+  const auto on_each_target = [&](const Memory& memory) {
+    for (Target* target : targets()) {
+      if (target->device() == kCpu) compare(memory, *target);
+    }
+  };
+  const std::string error = run(graph, true, on_each_target, 0.237).error;
+  return testing::AssertionResult(error.empty()) << error;
 }
 
 testing::AssertionResult round_trips(const Graph& graph) {

@@ -24,6 +24,10 @@ testing::AssertionResult matches_interpreter(const Graph& graph, Target& target,
 /// On all of targets().
 testing::AssertionResult matches_interpreter(const Graph& graph, double tolerance = 1e-5);
 
+/// Whether 1, 2, 3 and 7 threads give the same bits on each processor of targets(), from inputs
+/// whose sums are not exact. The graph must have work for seven.
+testing::AssertionResult has_same_bits_on_any_threads(const Graph& graph);
+
 /// Whether the text form gives back this very graph. matches_interpreter asks that too.
 testing::AssertionResult round_trips(const Graph& graph);
 

@@ -5,10 +5,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <random>
 
 #include "harness/harness.h"
 #include "spotweld/cpu/target.h"
+#include "spotweld/interpreter/interpreter.h"
 #include "spotweld/ir/derivative.h"
 #include "spotweld/ir/literal.h"
 #include "spotweld/ir/parser.h"
@@ -29,6 +31,7 @@ std::string read(const std::filesystem::path& file) {
 }
 
 std::string version1() { return read(SPOTWELD_TESTS_DIR "/ir/graphs/version1.txt"); }
+std::string version2() { return read(SPOTWELD_TESTS_DIR "/ir/graphs/version2.txt"); }
 
 std::string replaced(std::string text, const std::string& old, const std::string& fresh) {
   for (size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += fresh.size())
@@ -59,6 +62,59 @@ TEST(GraphText, OpensVersion1) {
   EXPECT_THAT(x, testing::ElementsAre(1, 2, 6 * 0.1F, 4, 5, 15 * 0.1F));
   picks[2] = 3;
   EXPECT_THAT(run, ThrowsMessage<Error>("index 3 is too large"));
+}
+
+TEST(GraphText, OpensVersion2) {
+  const Graph graph = parse_graph(version2());
+  EXPECT_THAT(to_text(graph),
+              HasSubstr("contract<summed=[2, 3], left=<starts=[0, 0], steps=[[0, 0, 1, 0], [0, 2, "
+                        "0, 1]]>, right=<starts=[0, 0, 2], "));
+  EXPECT_TRUE(matches_interpreter(graph));
+
+  std::array<float, 14> x{1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6, 5, 4};
+  std::array<float, 12> w{1, 10, 100, 0, 0, 0, 1000, 0, 0, 1, 10, 100};
+  std::array<float, 6> y{};
+  ThreadPool threads(1);
+  Executable(graph, cpu_target())
+      .run({std::array<void*, 2>{x.data(), w.data()}, std::array<void*, 1>{y.data()}}, threads);
+  EXPECT_THAT(y, testing::ElementsAre(123, 345, 567, 3898, 5876, 7654));
+}
+
+TEST(GraphText, MigratesTheProductsOfVersion1AndNoOtherSum) {
+  const std::string text = R"(spotweld graph 1
+    arguments 2
+    @0 = "matmul"
+    %a = f32[13, 9] input<0, strides=[9, 1], offset=0>()
+    %b = f32[9, 21] input<1, strides=[21, 1], offset=0>()
+    %rows = f32[13, 9, 21] view<starts=[0, 0], steps=[[1, 0, 0], [0, 1, 0]]>(%a) from @0
+    %columns = f32[13, 9, 21] view<starts=[0, 0], steps=[[0, 1, 0], [0, 0, 1]]>(%b) from @0
+    %terms = f32[13, 9, 21] mul(%rows, %columns) from @0
+    %sums = f32[13, 1, 21] reduce<add, dims=[1]>(%terms) from @0
+    output<strides=[21, 21, 1]>(%sums)
+    end)";
+  const auto result_of = [](const Graph& graph) {
+    std::vector<float> x(9 * 21);
+    std::iota(x.begin(), x.end(), -50.0F);
+    std::vector<float> y(13 * 21);
+    interpret(graph, {std::array<void*, 2>{x.data(), x.data()}, std::array<void*, 1>{y.data()}});
+    return y;
+  };
+  const Graph as_written = parse_graph(replaced(text, "graph 1", "graph 2"));
+  EXPECT_THAT(to_text(as_written), testing::Not(HasSubstr("contract<")));
+  for (const char* op : {"matmul", "linear", "conv2d", "linear_backward_backward"}) {
+    const Graph migrated = parse_graph(replaced(text, "matmul", op));
+    EXPECT_THAT(to_text(migrated), testing::StartsWith("spotweld graph 2"));
+    EXPECT_EQ(schedules(migrated), Names{"tiles"}) << op;
+    EXPECT_EQ(result_of(migrated), result_of(as_written));
+    EXPECT_TRUE(matches_interpreter(migrated));
+  }
+  for (const std::string& other :
+       {replaced(text, "matmul", "sum"), replaced(text, " from @0", ""),
+        replaced(text, "reduce<add", "reduce<max"), replaced(text, " mul(", " sub("),
+        replaced(text, "mul(%rows, %columns)", "neg(%rows)")}) {
+    EXPECT_EQ(to_text(parse_graph(other)),
+              to_text(parse_graph(replaced(other, "graph 1", "graph 2"))));
+  }
 }
 
 // `make replay GRAPH=file` runs an internal error's reproducer here.
@@ -173,8 +229,31 @@ TEST(GraphText, SaysWhereAndWhatTheMistakeIs) {
   }
 }
 
-TEST(GraphText, RefusesOrPlansWhateverItIsGiven) {
-  const std::string whole = version1();
+TEST(GraphText, SaysWhatIsWrongWithAContraction) {
+  const std::vector<std::array<std::string, 3>> mistakes{
+      {"summed=[2, 3], ", "", "column 25: expected \"summed\""},
+      {"summed=[2, 3]", "summed=[2, -3]", "column 32: a size is negative"},
+      {"summed=[2, 3]", "summed=[2, 4]", "it reaches outside the operand"},
+      {"summed=[2, 3]", "summed=[2]", "it needs a step for each of its dimensions"},
+      {"left=", "right=", "column 40: expected \"left\""},
+      {"left=<starts=[0, 0]", "left=<starts=[0]", "more lists of steps than starts"},
+      {", [0, 2, 0, 1]]", "]", "a start and steps for each dimension of the operand"},
+      {"[0, 0, 2]", "[0, 0, 1]", "it reaches outside the operand"},
+      {"[0, 2, 0, 1]", "[0, 9223372036854775807, 0, 1]", "an offset exceeds the limit of 2^48"},
+      {">>(", ">(", "expected \">\""},
+      {"(%x, %w)", "(%x)", "it has the wrong number of operands"},
+      {"%w = f32", "%w = f64", "f64"},
+      {"%y = f32", "%y = f64", "dtype"},
+      {"contract<", "attention<", "column 16: expected a primitive or a function"},
+  };
+  for (const auto& [old, fresh, message] : mistakes) {
+    EXPECT_THAT(
+        [text = replaced(version2(), old, fresh)] { parse_graph(text); },
+        ThrowsMessage<Error>(testing::AllOf(testing::StartsWith("line 7, "), HasSubstr(message))));
+  }
+}
+
+void expect_mutants_refused_or_planned(const std::string& whole) {
   std::vector<std::string> texts;
   for (size_t at = 0; at + 1 < whole.size(); ++at) {
     EXPECT_THROW(parse_graph(whole.substr(0, at)), Error);
@@ -194,6 +273,11 @@ TEST(GraphText, RefusesOrPlansWhateverItIsGiven) {
       EXPECT_THAT(error.what(), testing::StartsWith("line ")) << text;
     }
   }
+}
+
+TEST(GraphText, RefusesOrPlansWhateverItIsGiven) {
+  expect_mutants_refused_or_planned(version1());
+  expect_mutants_refused_or_planned(version2());
 }
 
 /// Has a fault that only kernels with two axes reach.

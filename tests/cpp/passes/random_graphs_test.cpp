@@ -5,9 +5,15 @@
 #include <random>
 
 #include "harness/harness.h"
+#include "spotweld/cpu/target.h"
+#include "spotweld/ir/contraction.h"
+#include "spotweld/passes/pipeline.h"
 
 namespace spotweld::test {
 namespace {
+
+/// Of one contraction. The interpreter is slow.
+constexpr int64_t kMostTerms = 200'000;
 
 /// Builds with wrapping integers, so that every order of evaluation gives the same bits.
 class RandomGraph {
@@ -197,7 +203,8 @@ class RandomGraph {
     const bool is_argument = x.node().is<prim::Input>();
     Value version = x;
     for (int64_t updates = below(4); updates >= 0; --updates) {
-      const Value part = random_slice(version, dim);
+      Value part = version;
+      while (part.id() == version.id()) part = random_slice(version, dim);  // Not the whole of it.
       values_.push_back(below(2) == 0 ? part : part * 3);
       const prim::View map = *part.node().as<prim::View>();
       std::vector<Value> where = positions_of(graph_, map, part.sizes(), x.sizes());
@@ -214,13 +221,66 @@ class RandomGraph {
     return below(2) == 0 ? version : version + part_of(version);
   }
 
+  /// Sums along `dims`, whole or in windows, against weights that have some of the other dimensions
+  /// and one of their own. Only floats are tiled, and these are so small that no sum is rounded.
+  Value random_contraction(Value x, DimSet dims) {
+    struct Loop {
+      int64_t size;
+      size_t dim;  ///< Of x.
+      int64_t step;
+      bool moves_weights;
+    };
+    std::vector<Loop> kept;
+    std::vector<Loop> summed;
+    int64_t terms = x.count();
+    for (size_t d = 0; d < x.rank(); ++d) {
+      const int64_t size = x.size(d);
+      if (!contains(dims, d)) {
+        kept.push_back({size, d, 1, below(4) == 0});
+      } else if (size < 5 || 3 * terms > kMostTerms || below(3) > 0) {
+        summed.push_back({size, d, 1, true});
+      } else {
+        const int64_t stride = 1 + below(2);
+        const int64_t dilation = 1 + below(2);
+        kept.push_back({ceil_div(size - 2 * dilation, stride), d, stride, false});
+        summed.push_back({3, d, dilation, true});
+        terms *= 3;
+      }
+    }
+    const int64_t filters = std::min(pick<int64_t>({1, 3, 16, 17, 40, 70}), kMostTerms / terms);
+    kept.insert(kept.begin() + below(std::ssize(kept) + 1), {filters, 0, 0, true});
+    const size_t rank = kept.size();
+    kept.insert(kept.end(), summed.begin(), summed.end());
+
+    Dims loops;
+    Dims weight_loops;
+    Dims sizes;
+    prim::View map{Dims(x.rank()), std::vector(x.rank(), Dims(kept.size()))};
+    for (const auto [size, dim, step, moves_weights] : kept) {
+      map.steps[dim][loops.size()] = step;
+      if (moves_weights) {
+        weight_loops.push_back(std::ssize(loops));
+        sizes.push_back(size);
+      }
+      loops.push_back(size);
+    }
+    const DType stored = pick({kF32, kF32, DType::F64, DType::BF16, DType::F16, DType::I32});
+    const DType computed = is_half(stored) ? kF32 : stored;
+    const Value weights =
+        graph_.input(graph_.argument_count(), stored, {sizes, random_strides(sizes, true)});
+    const Factor a{cast(cast(cast(x % 8, computed), stored), computed), map};
+    const Factor b = along_loops(cast(weights, computed), weight_loops, loops.size());
+    const Value y = below(2) == 0 ? contract(a, b, loops, rank) : contract(b, a, loops, rank);
+    return cast(cast(y * 4, DType::I32), dtype_);
+  }
+
   Value step(Value x) {
     if (x.rank() == 0) return reshape(x, {1});
     const size_t dim = index_below(x.rank());
     const DimSet dims = dim_set(dim) | (below(3) == 0 ? dim_set(index_below(x.rank())) : 0);
     const Fn combine = pick({Fn::Add, Fn::Add, Fn::Max});
     const bool may_grow = x.count() <= most_elements_;
-    switch (below(22)) {
+    switch (below(25)) {
       case 0: return permute(x, random_order(x.rank()));
       case 1: return random_reshape(x);
       case 2: return random_slice(x, dim);
@@ -243,6 +303,9 @@ class RandomGraph {
         const Value base = below(3) == 0 ? inputs_[0] : x;
         return base.size(dim % base.rank()) > 1 ? random_updates(base, dim % base.rank()) : x;
       }
+      case 19:
+      case 20:
+      case 21: return x.count() <= kMostTerms / 4 ? random_contraction(x, dims) : x;
       default: return call(pick({Fn::Add, Fn::Mul, Fn::Xor, Fn::Sub}), x, partner_of(x));
     }
   }
@@ -257,17 +320,21 @@ class RandomGraph {
 
 TEST(RandomGraphs, MatchTheInterpreter) {
   unsigned first = 0;
-  unsigned last = 200;
+  unsigned last = 230;
   if (const char* seeds = std::getenv("SPOTWELD_SEEDS")) {
     char* colon = nullptr;
     first = static_cast<unsigned>(std::strtoul(seeds, &colon, 10));
     last = *colon == ':' ? static_cast<unsigned>(std::strtoul(colon + 1, nullptr, 10)) : first;
   }
+  unsigned tiled = 0;
   for (unsigned seed = first; seed <= last; ++seed) {
     const RandomGraph random(seed);
     ASSERT_TRUE(matches_interpreter(random.graph(), *targets()[seed % targets().size()]))
         << "seed " << seed;
+    for (PlannedKernel& planned : plan_kernels(random.graph(), cpu_target().limits(), {}).kernels)
+      tiled += cpu_target().schedule(std::move(planned.kernel))->schedule_name() == "tiles" ? 1 : 0;
   }
+  EXPECT_GE(tiled, (last - first) / 25);
 }
 
 }  // namespace
