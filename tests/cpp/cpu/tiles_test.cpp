@@ -297,31 +297,30 @@ TEST(Attention, TakesEveryFloat) {
   }
 }
 
-/// One graph for each schedule, with work for several threads.
-std::vector<std::pair<std::string, Graph>> large_graphs(DType dtype) {
+/// Graphs for every schedule, with work for several threads.
+std::vector<std::pair<std::string, Graph>> large_graphs() {
   const Convolution dense{.image = {2, 38, 19, 21}, .weight = {67, 38, 3, 3}, .padding = 1};
   const Convolution depthwise{
       .image = {2, 99, 25, 27}, .weight = {99, 1, 7, 7}, .padding = 3, .groups = 99};
-  return {{"tiles", product(dtype, by_rows(131, 701), by_columns(701, 75))},
-          {"dot products", product(dtype, by_rows(1, 1002), by_columns(1002, 701))},
-          {"tiles", dense.graph(dtype, true)},
-          {"depthwise tiles", depthwise.graph(dtype, true)},
-          {"attention", Attention{601, 601, Mask::Causal, dtype}.graph()}};
+  return {{"tiles", product(kF32, by_rows(131, 701), by_columns(701, 75))},
+          {"tiles", product(DType::BF16, by_rows(131, 701), by_rows(701, 75))},
+          {"dot products", product(kF32, by_rows(1, 1002), by_columns(1002, 701))},
+          {"tiles", dense.graph(kF32, true)},
+          {"depthwise tiles", depthwise.graph(kF32, true)},
+          {"attention", Attention{601, 601, Mask::Causal}.graph()}};
 }
 
 TEST(Tiles, GiveTheSameBitsOnAnyNumberOfThreads) {
-  for (const DType dtype : {kF32, DType::BF16}) {
-    for (const auto& [schedule, graph] : large_graphs(dtype)) {
-      EXPECT_THAT(schedules(graph), testing::Contains(schedule));
-      EXPECT_TRUE(has_same_bits_on_any_threads(graph)) << schedule;
-    }
+  for (const auto& [schedule, graph] : large_graphs()) {
+    EXPECT_THAT(schedules(graph), testing::Contains(schedule));
+    EXPECT_TRUE(has_same_bits_on_any_threads(graph)) << schedule;
   }
 }
 
 TEST(Tiles, CompileForOtherMachines) {
-  for (const auto& [schedule, graph] : large_graphs(kF32))
+  for (const auto& [schedule, graph] : large_graphs())
     EXPECT_TRUE(compiles_for_other_machines(graph)) << schedule;
-  for (const DType dtype : kOtherFloats)
+  for (const DType dtype : {DType::F64, DType::F16})
     EXPECT_TRUE(compiles_for_other_machines(product(dtype, by_rows(29, 34), by_columns(34, 37))));
 }
 

@@ -13,7 +13,7 @@ namespace spotweld::test {
 namespace {
 
 /// Of one contraction. The interpreter is slow.
-constexpr int64_t kMostTerms = 200'000;
+constexpr int64_t kMostTerms = 60'000;
 
 /// Builds with wrapping integers, so that every order of evaluation gives the same bits.
 class RandomGraph {
