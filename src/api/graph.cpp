@@ -121,8 +121,8 @@ Graph Graph::from_text(std::string_view text) {
   api::with_public_errors([&] {
     spotweld::Operand::List inputs;
     for (const TensorType& type : ops::LoadedGraph(text).input_types())
-      inputs.push_back(
-          {Ref{api::Access::id(graph.input(api::to_public(type.dtype, type.layout.sizes)))}});
+      inputs.emplace_back().value =
+          Ref{api::Access::id(graph.input(api::to_public(type.dtype, type.layout.sizes)))};
     for (const Ref output : graph.recording_->add_call(
              {std::string(ops::kGraphOp), {{std::string(text)}, {inputs}}, -1}))
       graph.recording_->add_output(output);

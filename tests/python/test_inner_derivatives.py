@@ -182,7 +182,7 @@ def transforms(net):
         "jacrev": func.vmap(func.jacrev(net)),
         "jacfwd": func.vmap(func.jacfwd(net)),
         "hessian": func.vmap(func.hessian(scalar)),
-        "third order": func.vmap(func.jacrev(func.jacfwd(func.grad(scalar)))),
+        "third order": func.vmap(func.jacfwd(func.jacrev(func.jacrev(scalar)))),
         "per sample": lambda x: func.vmap(func.grad(loss), (None, 0))(weights, x)["0.weight"],
     }
 
@@ -242,7 +242,7 @@ def labelled(x, w):
 
 
 def running_norm(x, w):
-    return F.batch_norm(x, w.detach().sin(), w.detach().exp(), w, w.cos())
+    return F.batch_norm(x, torch.arange(4.0).double(), torch.arange(1.0, 5).double(), w, w.cos())
 
 
 # By the backward op that each calls: the input's rank, and a function of it and of a vector.

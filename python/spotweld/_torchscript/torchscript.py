@@ -178,7 +178,7 @@ class _Reader:
             if kind in ("prim::GetAttr", "prim::SetAttr"):
                 rest["attributes"]["finder"] = self._sharing.finder_for(node)
         else:
-            rest["schema"] = schema = node.schema().removeprefix("(no schema)")
+            rest["schema"] = schema = _schema_of(node)
             name, _, overload = schema.partition("(")[0].partition(".")
             if not schema or not linking.is_dispatched(name, overload):
                 rest["callee"] = _Alone(graph, node)
@@ -291,7 +291,17 @@ def _location_of(node: Any) -> str:
     if place is None:
         return ""
     path, line = filter(lambda group: group is not None, place.groups())
-    return f"{os.path.basename(path)}:{line}"
+    module = ".".join(re.findall(r"\.(\w+)\(", "." + node.getModuleHierarchy()))
+    return f"{os.path.basename(path)}:{line}" + (f", in {module}" if module else "")
+
+
+def _schema_of(node: Any) -> str:
+    """TorchScript has twins of the ops that take `Tensor?[]`, for lists without None."""
+    schema: str = node.schema().removeprefix("(no schema)")
+    name, _, overload = schema.partition("(")[0].partition(".")
+    if not overload.endswith("hacked_twin"):
+        return schema
+    return str(torch._C._get_schema(name, overload.removesuffix("hacked_twin").rstrip("_")))
 
 
 class _Alone:

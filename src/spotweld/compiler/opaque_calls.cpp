@@ -123,10 +123,11 @@ std::optional<Value> offer_product(Graph& graph, const Node& node, const Target&
 std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Offer> offers,
                                          const Target& target, const Options& options,
                                          std::vector<ProvidedCall>& provided) {
+  if (options.interpret) return std::nullopt;
   std::vector<const Offer*> taken;
   for (const Offer& offer : offers) {
     TypedCall call = offer.call;
-    std::unique_ptr<Callee> callee = options.interpret ? nullptr : target.provide(call);
+    std::unique_ptr<Callee> callee = target.provide(call);
     const auto is_new = [&](NodeId id) { return is_made_by(graph, offer, id); };
     if (callee == nullptr) {
       require_decomposable(call.call, options);
@@ -135,7 +136,7 @@ std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Off
       provided.push_back({std::move(callee), std::move(call)});
     }
   }
-  const bool takes_products = !options.interpret && target.provides(kProductOp);
+  const bool takes_products = target.provides(kProductOp);
   if (taken.empty() && !takes_products) return std::nullopt;
   return rewrite(replace_calls(graph, taken, provided), [&](Graph& into, Node node) {
     const bool is_offered = takes_products && node.is<prim::Contract>();

@@ -71,7 +71,8 @@ void describe(const Decomposed& decomposed, std::span<const ArgumentSpec> argume
   node.draws = decomposed.seed_count > 0;
   node.kind = graph.results().empty() && node.writes.empty() ? NodeKind::View : NodeKind::Compute;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (does_arithmetic(graph[id])) ++node.primitives;
+    // A product's multiplications and its sum count apart, since ours is faster even by itself.
+    if (does_arithmetic(graph[id])) node.primitives += graph[id].is<prim::Contract>() ? 2 : 1;
     facts.may_fail |= graph[id].is<prim::Check>();
   }
 }

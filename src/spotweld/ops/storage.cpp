@@ -167,6 +167,9 @@ void Storage::write(const Layout& layout, Value value) {
     fail(ErrorKind::Unsupported, "writes through sizes {} and strides {}, which may overlap",
          to_string(layout.sizes), to_string(layout.strides));
   }
+  // The user's tensor is the whole, and later reads must pass through the node that stands for it.
+  if (graph_->keeps_markers() && layout != whole_ && covers(layout, whole_))
+    return write(whole_, extract({layout, value}, whole_));
   touched_ += scattered_count(value).value_or(value.count());
   // To autograd, what a part held before stays in the history, with a gradient of zeros.
   if (!graph_->keeps_markers() || covers(layout, whole_))

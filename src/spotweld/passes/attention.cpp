@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
 
 namespace spotweld {
@@ -125,10 +126,51 @@ class Matcher {
   const Graph& graph_;
 };
 
+/// `bmm` takes weights whose leading dimensions are joined. This gives it a loop for each of them.
+std::optional<Node> with_stacks_apart(const Graph& graph, const Node& contraction, size_t i) {
+  const Node& joined = graph[contraction.operands[i]];
+  if (!joined.is<prim::Reshape>() || joined.rank() != 3) return std::nullopt;
+  const Dims& sizes = graph[joined.operands[0]].sizes;
+  const prim::Contract& product = *contraction.product();
+  if (sizes.size() <= 3 || !std::equal(sizes.end() - 2, sizes.end(), joined.sizes.end() - 2) ||
+      Matcher::walk_of(product.maps.at(i), 0) != 0 || contraction.sizes[0] != joined.sizes[0])
+    return std::nullopt;
+
+  const Dims stacks(sizes.begin(), sizes.end() - 2);
+  const size_t added = stacks.size() - 1;
+  const size_t count = loops_of(contraction).size();
+  prim::View split{Dims(count), std::vector(count, Dims(count + added))};
+  std::ranges::copy(contiguous_strides(stacks), split.steps[0].begin());
+  for (size_t k = 1; k < count; ++k) split.steps[k][k + added] = 1;
+  prim::Contract apart = product;
+  for (prim::View& map : apart.maps) map = compose(map, split, count + added);
+  prim::View& weights = apart.maps.at(i);
+  for (size_t d = 0; d < added; ++d) weights.starts.insert(weights.starts.begin(), 0);
+  weights.steps.insert(weights.steps.begin(), added, Dims());
+  for (size_t d = 0; d <= added; ++d) {
+    weights.steps[d] = Dims(count + added);
+    weights.steps[d][d] = stacks[d] > 1 ? 1 : 0;
+  }
+  for (Dims& steps : apart.maps.at(1 - i).steps) {
+    for (size_t d = 0; d <= added; ++d) steps[d] *= stacks[d] > 1 ? 1 : 0;
+  }
+  Node node = contraction;
+  node.primitive = std::move(apart);
+  node.operands[i] = joined.operands[0];
+  node.sizes = stacks;
+  for (size_t d = 1; d < contraction.rank(); ++d) node.sizes.push_back(contraction.sizes[d]);
+  return node;
+}
+
 }  // namespace
 
 std::optional<Value> as_attention(Graph& graph, const Node& contraction) {
   if (contraction.product()->summed.size() != 1) return std::nullopt;
+  for (size_t i = 0; i < 2; ++i) {
+    const std::optional<Node> apart = with_stacks_apart(graph, contraction, i);
+    if (const auto found = apart ? as_attention(graph, *apart) : std::nullopt)
+      return reshape(*found, contraction.sizes);
+  }
   const Matcher matcher(graph);
   const Dims loops = loops_of(contraction);
   const size_t keys = contraction.rank();

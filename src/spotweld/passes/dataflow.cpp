@@ -104,7 +104,10 @@ class Tracer {
         continue;
       if (node.is<prim::Concat>()) return tensor(id, dtype, node.sizes, Cause::Pieces);
       const bool is_full = group_.operations > partitioning::kMostOperations;
-      return tensor(id, dtype, node.sizes, is_full ? Cause::Size : Cause::Unknown);
+      Dims sizes = node.sizes;
+      for (size_t d = 0; input != nullptr && d < sizes.size(); ++d)
+        sizes[d] = input->strides[d] == 0 ? 1 : sizes[d];  // A broadcast is read once.
+      return tensor(id, dtype, sizes, is_full ? Cause::Size : Cause::Unknown);
     }
     return partial_results(id, dtype);
   }

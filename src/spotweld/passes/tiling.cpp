@@ -42,14 +42,18 @@ std::array<DimSet, 2> moving_dims(const Node& node) {
   return {moving_loops(left, node.sizes), moving_loops(right, node.sizes)};
 }
 
-bool suits_tiles(const Node& node, const Limits& limits) {
+bool can_be_tiled(const Node& node, const Limits& limits) {
+  const auto [left, right] = moving_dims(node);
+  return limits.tile_vector_bytes != 0 && is_float(node.dtype) &&
+         !node.product()->summed.empty() && left != right;
+}
+
+bool is_tiny(const Node& node) {
   const Dims& summed = node.product()->summed;
   const auto [left, right] = moving_dims(node);
-  if (limits.tile_vector_bytes == 0 || !is_float(node.dtype) || summed.empty() || left == right)
-    return false;
   const int64_t narrower =
       std::min(volume_of(left & ~right, node.sizes), volume_of(right & ~left, node.sizes));
-  return summed.size() > 1 || summed[0] * narrower > kTinyMatrix;
+  return summed.size() == 1 && summed[0] * narrower <= kTinyMatrix;
 }
 
 bool is_elementwise(const Graph& graph, const Node& node) {
@@ -65,12 +69,12 @@ Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_a
   const auto choose = [&] {
     bool has_reductions = false;
     Graph simple = simplify(graph, [&](Graph& into, const Node& node) -> std::optional<Value> {
-      if (!suits_tiles(node, limits)) {
-        has_reductions = true;
-        return as_reduction(into, node);
+      if (finds_attention && can_be_tiled(node, limits) && !spelled_out.contains(node.origin)) {
+        if (const std::optional<Value> attention = as_attention(into, node)) return attention;
       }
-      if (!finds_attention || spelled_out.contains(node.origin)) return std::nullopt;
-      return as_attention(into, node);
+      if (can_be_tiled(node, limits) && !is_tiny(node)) return std::nullopt;
+      has_reductions = true;
+      return as_reduction(into, node);
     });
     return has_reductions ? simplify(simple) : std::move(simple);
   };

@@ -201,7 +201,10 @@ class TileScheduler {
   void choose_shape(size_t i, bool are_all_dots) {
     ProductSchedule& product = schedule_.products[i];
     const int64_t rows = schedule_.numbers.rows;
-    const int64_t columns = extent(lanes_of(products_[i]));
+    // All short sequences of keys share their code.
+    const bool has_keys = lanes_of(products_[i]) != schedule_.lane_axis();
+    const int64_t columns = std::max(extent(lanes_of(products_[i])),
+                                     has_keys ? int64_t{4} * schedule_.lanes : 1);
     const int64_t vectors = ceil_div(columns, schedule_.lanes);
     const bool is_wide = machine_.vector_registers >= 32;
     const std::span shapes = is_wide ? std::span<const TileShape>(kWideShapes) : kNarrowShapes;
@@ -223,7 +226,7 @@ class TileScheduler {
       while (product.columns >= 2 * columns) product.columns /= 2;
       if (are_all_dots) product.vectors = static_cast<int>(ceil_div(8, schedule_.lanes));
     }
-    product.is_ragged = columns % width(i) != 0 || lanes_of(products_[i]) != schedule_.lane_axis();
+    product.is_ragged = columns % width(i) != 0 || has_keys;
   }
 
   bool is_bfloat(ExprId factor) const {

@@ -119,6 +119,8 @@ class ScaledDotProduct {
                           dropped_};
     std::vector<Value> inputs{split(query_.operand()), split(key_.operand()),
                               split(value_.operand())};
+    // Eager's other route saves scaled copies, so the user may overwrite these two.
+    for (Value& x : std::span(inputs).first(is_flash ? 0 : 2)) x = distinct(x);
     if (formula.has_mask) inputs.push_back(additive_mask(inputs[0], inputs[1]));
     if (dropped_ > 0) inputs.push_back(op_.draw_seed());
     Value y = formula.recomputed_for_gradients(inputs);
@@ -180,8 +182,8 @@ class ScaledDotProduct {
   int64_t groups_ = 0;  // Of query heads that share a key's head. 0 if they are not grouped.
 };
 
-// The two ops behind the fast paths of nn.MultiheadAttention and nn.TransformerEncoderLayer. They
-// have no gradient.
+// The two ops behind the fast paths of nn.MultiheadAttention and nn.TransformerEncoderLayer. Eager
+// calls them only where no gradient is needed.
 
 /// Where a schema has each parameter of the attention.
 struct Positions {
@@ -197,8 +199,6 @@ class MultiHead {
     const Tensor x = op.tensor(0);
     const int64_t width = op.integer(at.sizes);
     require_dtype(dtype_, Takes::Floats);
-    if (op.graph().keeps_markers())
-      op.decline("eager has no gradient for it", Split::Kind::Delegated);
     for (size_t i = 0; i < op.operand_count(); ++i) {
       if (i != at.mask && op.is_tensor(i)) require_same_dtype(x, op.tensor(i));
     }

@@ -45,12 +45,15 @@ class Forward {
     }
   }
 
-  void set(size_t i, const Tensor& x) { call_.operands.at(i) = add(x); }
+  void set(size_t i, std::span<const int64_t> sizes) {
+    auto& list = call_.operands.at(i).value.emplace<Operand::List>();
+    for (const int64_t size : sizes) list.emplace_back().value = Scalar(size);
+  }
 
   /// The operand whose gradient is wanted. Any value will do if the op is linear in it.
   void watch(size_t i, Value value, const Layout& like) {
     if (!is_float(value.dtype())) fail(ErrorKind::Unsupported, "differentiates integers");
-    set(i, Tensor::fresh(tape_.watch(value), value.dtype(), copy_strides(like)));
+    call_.operands.at(i) = add(Tensor::fresh(tape_.watch(value), value.dtype(), copy_strides(like)));
   }
   void watch(size_t i, const Tensor& x) { watch(i, x.value(), x.layout()); }
 
@@ -111,6 +114,17 @@ Value transposed(const OpCall& op, Forward& call, const Dims& sizes) {
   call.watch(0, op.graph().constant(Scalar(0).to(op.tensor(0).dtype()), sizes),
              Layout::contiguous(sizes));
   return call.gradients()[0];
+}
+
+Decomposition of_adaptive_pooling(std::string forward) {
+  return [forward = std::move(forward)](const OpCall& op) {
+    const Dims sizes = op.tensor(0).sizes();
+    const size_t pooled = std::min<size_t>(forward.ends_with("2d") ? 2 : 3, sizes.size());
+    Forward call(op, forward);
+    call.set(1, std::span(sizes).last(pooled));
+    call.watch(0, op.tensor(1));
+    return gradient_like(op, call.gradients()[0], op.tensor(1));
+  };
 }
 
 Decomposition of_view(std::string forward) {
@@ -262,7 +276,8 @@ void add_backward_ops(Table& table) {
   };
   add_all(elementwise, {"gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
                         "mish", "silu", "softplus", "softshrink"});
-  add_all(by_input, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "avg_pool2d", "avg_pool3d",
+  add_all(of_adaptive_pooling, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d"});
+  add_all(by_input, {"avg_pool2d", "avg_pool3d",
                      "glu", "huber_loss", "max_pool2d_with_indices", "max_pool3d_with_indices",
                      "mse_loss", "nll_loss", "nll_loss2d", "reflection_pad1d", "reflection_pad2d",
                      "reflection_pad3d", "replication_pad1d", "replication_pad2d",

@@ -244,6 +244,18 @@ Tensor cosine_similarity(const OpCall& op) {
   return op.result(squeeze(sum(direction(x[0]) * direction(x[1]), dims), dims), x.dtype());
 }
 
+/// (v, g, dim). A `dim` of -1 takes the norm of the whole.
+Tensor weight_norm(const OpCall& op) {
+  const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Floats);
+  const Tensor v = op.tensor(0);
+  require_same_dtype(v, op.tensor(1));
+  DimSet dims = dims_below(v.rank());
+  if (op.integer(2) != -1) dims &= ~dim_set(wrap_dim(op.integer(2), v.rank()));
+  if (v.count() == 0 || dims == 0 || x.sizes() != v.sizes() || !is_contiguous(v.layout()))
+    fail(ErrorKind::Unsupported, "eager's routes differ on {}", to_string(v));
+  return op.result(x[0] * (x[1] / norm_of(x[0], 2, dims)), x.dtype());
+}
+
 Tensor vector_norm(const OpCall& op) {
   const Reduction r(op, op.integers(2), op.flag(3));
   const DType dtype = op.dtype_or(4, r.x.dtype());
@@ -290,6 +302,7 @@ void add_reductions(Table& table) {
   table.add_with_in_place({"cumsum"}, cumsum);
   table.add({"logsumexp"}, logsumexp);
   table.add({"cosine_similarity"}, cosine_similarity);
+  table.add({"_weight_norm"}, weight_norm);
   table.add({"linalg_vector_norm", "norm.ScalarOpt_dim"}, vector_norm);
   table.add({"dist"}, distance);
   table.add({"trace"}, trace);
