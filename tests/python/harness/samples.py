@@ -149,6 +149,36 @@ def _samples(dtype):
     yield "grid_sampler_3d", (volume, real(1, 1, 2, 1, 3, low=-1, high=1), 0, 1, True)
     yield "affine_grid_generator", (real(1, 2, 3), [1, 1, 2, 3], False)
 
+    # Products, convolutions and attention
+    yield "dot matmul", (row, real(3))
+    yield "mv matmul", (x, row)
+    yield "mm matmul", (x, real(3, 4))
+    yield "bmm matmul", (line, real(2, 4, 3))
+    yield "matmul", (image, real(2, 4, 2)), (row, image)
+    yield "addmv", (real(2), x, row, Named(beta=0.5, alpha=-2))
+    yield "addmm", (real(4), x, real(3, 4)), (real(2, 1), x, real(3, 4), Named(beta=0, alpha=2))
+    yield "baddbmm", (box, line, real(2, 4, 3), Named(beta=-1, alpha=0.5))
+    yield "linear", (line, real(3, 4), row), (x, real(4, 3))
+    for rank, source in enumerate([line, image, real(1, 2, 2, 3, 3)], 1):
+        ones, twos = [1] * rank, [2] * rank
+        filters = real(2, 1, *twos), real(2)
+        yield f"conv{rank}d", (source, *filters, twos, ones, ones, 2)
+        yield f"conv{rank}d", (source, real(3, 2, *twos), None, ones, "same", twos)
+        yield f"conv_transpose{rank}d", (source, *filters, twos, ones, ones, 2)
+    for is_transposed in (False, True):
+        general = line, real(2, 2, 2), real(2), [2], [1], [1], is_transposed, [0], 1
+        yield "convolution", general
+        yield "_convolution", (*general, False, False, False, False)
+    # Values that are wider than the keys keep eager, and so the gradient, off its flash kernel.
+    attended = line, real(2, 3, 4), real(2, 3, 5)
+    yield "scaled_dot_product_attention", attended, (*attended, mask), (*attended, None, 0.0, True)
+    tokens, norm = fixed(2, 3, 4), (fixed(4), fixed(4))
+    projections = 4, 2, fixed(12, 4), fixed(12), fixed(4, 4), fixed(4)
+    yield "_native_multi_head_attention", (tokens, tokens, tokens, *projections)
+    feed_forward = fixed(5, 4), fixed(5), fixed(4, 5), fixed(4)
+    layer = *projections, True, False, 1e-5, *norm, *norm, *feed_forward
+    yield "_transformer_encoder_layer_fwd", (tokens, *layer)
+
     # Views and movement
     yield "alias clone contiguous lift_fresh lift_fresh_copy ravel flatten t tril triu zero", (x,)
     yield "alias_copy t_copy", (x,)

@@ -27,9 +27,9 @@ from spotweld._torch.examples import tensors_in
 from sweeps import scripts, training
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct
-from sweeps.programs import Name, aten, generate, ops
+from sweeps.programs import ATTENTION, CONTRACTIONS, CONVOLUTION, Name, aten, generate, ops
 
-INEXACT = set(
+INEXACT = CONTRACTIONS | set(
     ops(
         "sqrt rsqrt exp log log1p tanh sin erf sigmoid silu atan2 pow.Tensor_Scalar div.Scalar"
         " sum.dim_IntList mean.dim logsumexp prod.dim_int cumsum softmax.int log_softmax.int"
@@ -109,7 +109,20 @@ def strictly(op, args, kwargs):
         raise Declined("eager gives 0 for a tiny bfloat16, unlike its own float32")
     if op is aten.copysign.Tensor and args[1].isnan().any():
         raise Declined("a NaN has either sign")
+    if op in CONTRACTIONS and x.is_floating_point():
+        refuse_ambiguous_contraction(op, args)
     return op(*args, **kwargs)
+
+
+def refuse_ambiguous_contraction(op, args):
+    floats = [x.detach().double() for x in tensors_in(args) if x.is_floating_point() and x.numel()]
+    bound = math.prod(float(x.abs().nan_to_num(1, 1).max().clamp_min(1)) for x in floats)
+    if bound > 1e30 and next(tensors_in(args)).dtype != torch.float64:
+        raise Declined("a partial sum may be out of range in some order")
+    if op is CONVOLUTION and not args[1].isfinite().all():
+        raise Declined("only some of eager's routes multiply the weight by the padding")
+    if op is ATTENTION and not all(x.isfinite().all() for x in floats):
+        raise Declined("eager's routes pass on different NaNs")
 
 
 def noisily(op, args, kwargs):

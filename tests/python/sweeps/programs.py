@@ -13,6 +13,8 @@ aten = torch.ops.aten
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 17, 33, 70]
 SPECIAL = [math.nan, math.inf, -math.inf, -0.0, 1e-30, 3e4, -3e4, 1e30, 0.1]
 MOST_ELEMENTS = 3000
+MOST_IN_PRODUCTS = 20_000  # Small products become plain reductions, and reach no tile.
+WIDTHS = [*SIZES, 16, 16, 32, 48, 64, 130]
 
 
 class Name(NamedTuple):
@@ -117,6 +119,9 @@ WITH_NUMBER = ops(
 REDUCTIONS = ops("sum.dim_IntList sum.dim_IntList mean.dim amax amin any.dims all.dims logsumexp")
 ALONG = ops("max.dim min.dim argmax argmin prod.dim_int cumsum softmax.int log_softmax.int")
 WRITES = ops("add_.Tensor sub_.Tensor mul_.Tensor copy_ copy_ bitwise_xor_.Tensor")
+PRODUCTS = ops("matmul dot mv mm bmm addmv addmm baddbmm linear")
+CONVOLUTION, ATTENTION = ops("convolution scaled_dot_product_attention")
+CONTRACTIONS = {*PRODUCTS, CONVOLUTION, ATTENTION}
 
 
 class _Generator:
@@ -130,12 +135,18 @@ class _Generator:
         count = self.random.randint(1, 3)
         self.dtypes = [torch.float64] if self.trains else self.random.choices(DTYPES, k=count)
         self.dtypes += [torch.float32] * (not self.trains and self.random.random() < 0.5)
+        self.multiplies = self.random.random() < 0.3
+        if self.multiplies and self.random.random() < 0.9:
+            self.dtypes = [x for x in self.dtypes if x.is_floating_point] or [torch.float32]
+        self.most = MOST_IN_PRODUCTS if self.multiplies else MOST_ELEMENTS
         self.memories, self.live, self.arguments, self.steps, self.values = [], [], {}, [], {}
 
     def program(self):
         pick = self.random
         sizes = [pick.choice(SIZES) for _ in range(pick.choice([0, 1, 1, 2, 2, 2, 3, 3, 4]))]
-        while math.prod(sizes) > MOST_ELEMENTS // 3:
+        if self.multiplies:
+            sizes = [pick.choice(WIDTHS) for _ in range(pick.choice([1, 2, 2, 3, 3, 4, 4, 5]))]
+        while math.prod(sizes) > self.most // 3:
             sizes[sizes.index(max(sizes))] //= 3
         if sizes and pick.random() < 0.04:
             sizes[pick.randrange(len(sizes))] = 0
@@ -143,6 +154,9 @@ class _Generator:
         length = pick.randint(1, 12)
         families = [self.elementwise] * 4 + [self.view] * 3 + [self.reduction, self.write] * 2
         families += [self.movement, self.lookup]
+        families += [self.product, self.product, self.convolution, self.attention] * (
+            3 * self.multiplies
+        )
         for _ in range(3 * length):
             if len(self.steps) < length:
                 self.attempt(pick.choice(families))
@@ -153,14 +167,16 @@ class _Generator:
     def attempt(self, family):
         names = list(self.values)
         name = names[-1] if self.random.random() < 0.6 else self.random.choice(names)
-        op, *args = family(name, self.values[name])
+        if not (call := family(name, self.values[name])):
+            return
+        op, *args = call
         kwargs = args.pop() if isinstance(args[-1], dict) else {}
         step, values = Step(len(self.steps), op, tuple(args), kwargs), dict(self.values)
         try:
             step.run(values)
         except (RuntimeError, IndexError, TypeError, ValueError):
             return
-        if values[Name(step.number)].numel() <= MOST_ELEMENTS or op._schema.is_mutable:
+        if values[Name(step.number)].numel() <= self.most or op._schema.is_mutable:
             self.values = values
             self.steps.append(step)
 
@@ -318,6 +334,94 @@ class _Generator:
             return aten.gather.default, name, dim, index
         op = pick.choice(ops("scatter_add scatter_add scatter_add_ scatter.src scatter_.src"))
         return op, name, dim, index, self.partner(x, x.dtype, exact=True)
+
+    def factor(self, sizes, dtype):
+        """A tensor of these very sizes, which the program may have already."""
+        known = [k for k, y in self.values.items() if (list(y.shape), y.dtype) == (sizes, dtype)]
+        if known and self.random.random() < 0.5:
+            return self.random.choice(known)
+        return self.argument(sizes, dtype)
+
+    def width(self, beside):
+        """A size for a tensor whose other sizes multiply to `beside`."""
+        return self.random.choice([n for n in WIDTHS if n == 1 or n * beside <= self.most])
+
+    def product(self, name, x):
+        pick = self.random
+        if not x.dim() or x.dtype == torch.bool:
+            return None
+        *batch, depth = x.shape
+        width = self.width(max(math.prod(batch), math.prod(batch[:-1]) * depth))
+
+        def other(*sizes):
+            return self.factor(list(sizes), x.dtype)
+
+        def scaled_sum(op, right, *sizes):
+            addend = other(*[pick.choice([n, n, 1]) for n in sizes][pick.randrange(2) :])
+            scales = {"beta": pick.choice([1, 1, 0, -2]), "alpha": pick.choice([1, 1, 3])}
+            return op, addend, name, right, scales
+
+        match pick.randrange(8), x.dim():
+            case 0 | 1 | 2, _:
+                bias = other(width) if pick.random() < 0.6 else None
+                return aten.linear.default, name, other(width, depth), bias
+            case 3, 1:
+                return aten.dot.default, name, other(depth)
+            case 3, 2 if pick.random() < 0.5:
+                return aten.mv.default, name, other(depth)
+            case 3, 2:
+                return scaled_sum(aten.addmv.default, other(depth), *batch)
+            case 4, 2:
+                return aten.mm.default, name, other(depth, width)
+            case 5, 2:
+                return scaled_sum(aten.addmm.default, other(depth, width), *batch, width)
+            case 3 | 4, 3:
+                return aten.bmm.default, name, other(batch[0], depth, width)
+            case 5, 3:
+                right = other(batch[0], depth, width)
+                return scaled_sum(aten.baddbmm.default, right, *batch, width)
+            case 6, _:
+                return aten.matmul.default, other(width, x.shape[-min(x.dim(), 2)]), name
+        outer = [pick.choice([n, 1]) for n in batch[:-1]][pick.randrange(2) :]
+        return aten.matmul.default, name, other(*outer, depth, width)
+
+    def convolution(self, name, x):
+        pick = self.random
+        if not 3 <= x.dim() <= 5 or not x.numel() or not x.is_floating_point():
+            return None
+
+        def per_side(*choices):
+            return [pick.choice(choices) for _ in x.shape[2:]]
+
+        channels, is_transposed = x.shape[1], pick.random() < 0.25
+        groups = pick.choice([n for n in (1, 1, 1, 2, 3, channels) if channels % n == 0])
+        taps, stride, padding = per_side(1, 1, 2, 3, 3, 5), per_side(1, 1, 2, 3), per_side(0, 1, 2)
+        filters = self.width(max(x.numel() // channels * groups, channels * math.prod(taps)))
+        filters = 1 if groups == channels > 1 and pick.random() < 0.6 else filters
+        sides = [channels, filters] if is_transposed else [filters * groups, channels // groups]
+        weight = self.factor([*sides, *taps], x.dtype)
+        bias = self.factor([filters * groups], x.dtype) if pick.random() < 0.5 else None
+        extra = [pick.randrange(n) * is_transposed for n in stride]
+        geometry = stride, padding, per_side(1, 1, 1, 2), is_transposed, extra, groups
+        return CONVOLUTION, name, weight, bias, *geometry
+
+    def attention(self, name, x):
+        pick = self.random
+        if x.dim() < 2 or not x.numel() or not x.is_floating_point():
+            return None
+        *batch, queries, depth = x.shape
+        keys = self.width(math.prod(batch) * max(queries, depth))
+        shared, settings = list(batch), {"scale": pick.choice([None, None, 0.25])}
+        if batch and pick.random() < 0.25:
+            shared[-1] = pick.choice([n for n in (1, 2, 3, 4) if batch[-1] % n == 0])
+            settings["enable_gqa"] = True
+        width = depth if pick.random() < 0.6 else self.width(math.prod(batch) * keys)
+        key, value = (self.factor([*shared, keys, n], x.dtype) for n in (depth, width))
+        mask = None
+        if pick.random() < 0.4:
+            sizes = [pick.choice([n, 1]) for n in (*batch, queries)] + [keys]
+            mask = self.factor(pick.choice([sizes, sizes[-2:]]), pick.choice([torch.bool, x.dtype]))
+        return ATTENTION, name, key, value, mask, 0.0, not mask and pick.random() < 0.4, settings
 
 
 def generate(seed):

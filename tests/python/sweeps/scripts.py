@@ -47,7 +47,8 @@ class Script(NamedTuple):
 
     def scripted(self):
         source = self.source(for_python=False)
-        source = source.replace("F.gelu", "torch._C._nn.gelu").replace("F.", "torch.")
+        source = re.sub(r"F\.(gelu|linear|scaled_dot)", r"torch._C._nn.\1", source)
+        source = source.replace("F.", "torch.")
         # As it compiles, TorchScript deletes unused dropouts, and writes to what it takes for copies.
         source = re.sub(r"type_as\((\w+)\)", r"to(\1.dtype)", source)
         source = re.sub(r"torch.dropout\((\w+), 0.5, False\)", r"\1.to(\1.dtype)", source)
@@ -90,6 +91,7 @@ class _Generator:
         families = [self.unary, self.binary, self.normalize] * (5 if self.is_deep else 1)
         families += [self.view] * 3 + [self.unchanged, self.write, self.write, self.other]
         families += [self.dropout] * (2 if self.checkpoint else 0)
+        families += [self.product, self.convolution, self.attention] * (pick.random() < 0.4)
         families += [self.hook] * (not self.checkpoint)
         for _ in range(3 * length):
             if len(self.lines) < length:
@@ -227,6 +229,49 @@ class _Generator:
             choices.append(f"torch.cat([{name}, {partner}], {self.dim(x)})")
             choices.append(f"torch.cosine_similarity({name}, {partner}, {self.dim(x)}, 0.5)")
         return self.random.choice(choices)
+
+    def weight(self, sizes, depth):
+        """Scaled so that a sum of `depth` products with it keeps its size."""
+        name = self.argument(sizes)
+        self.arguments[name][0].div_(math.sqrt(depth))
+        self.values[name].data.div_(math.sqrt(depth))
+        return name
+
+    def product(self, name, x):
+        if not x.dim():
+            return None
+        depth = x.shape[-1]
+        width = depth if self.is_deep else self.random.choice([1, 3, depth, 17, 48])
+        match self.random.randrange(4):
+            case 0 if x.dim() > 1 and not self.is_deep:
+                return f"({name} @ {self.partner(x, exact=True)}.transpose(-1, -2)) / {depth}"
+            case 1:
+                return f"{name} @ {self.weight([*x.shape[:-2], depth, width], depth)}"
+        return f"F.linear({name}, {self.weight([width, depth], depth)}, {self.argument([width])})"
+
+    def convolution(self, name, x):
+        """Of a batch of lines, or of one image."""
+        pick = self.random
+        if x.dim() not in (2, 3):
+            return None
+        sides = pick.randint(1, x.dim() - 1)
+        channels, taps = x.shape[-1 - sides], [pick.choice([1, 3]) for _ in range(sides)]
+        groups, stride = pick.choice([1, 1, channels]), 1 if self.is_deep else pick.randint(1, 2)
+        sizes = [channels, channels // groups, *taps]
+        operands = f"{name}, {self.weight(sizes, math.prod(sizes[1:]))}, {self.partner(x.new(channels), True)}"
+        settings = f"stride={[stride] * sides}, padding={[n // 2 for n in taps]}, groups={groups}"
+        return (
+            f"F.{pick.choice(['conv', 'conv', 'conv_transpose'])}{sides}d({operands}, {settings})"
+        )
+
+    def attention(self, name, x):
+        if x.dim() < 2:
+            return None
+        key, value = self.partner(x, exact=True), self.partner(x, exact=True)
+        if self.random.random() < 0.5:
+            return f"({name} @ {key}.transpose(-1, -2) / {x.shape[-1]}).softmax(-1) @ {value}"
+        operands = f"{name}, {key}, {value}, None, 0.0, {self.random.random() < 0.5}"
+        return f"F.scaled_dot_product_attention({operands})"
 
     def dropout(self, name, x):
         return f"F.dropout({name}, 0.5, True)"
