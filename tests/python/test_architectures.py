@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from harness.agreement import counting
+from harness.contractions import aten_kernels
 from spotweld._explain.explainer import Explainer
-from spotweld._torch.probe import is_library_op
 from spotweld.testing._compare import references_for
 from spotweld.testing._copies import tensors_held_by
 from spotweld.testing._judge import Judge
@@ -156,13 +156,13 @@ MODELS = {
     "whisper": whisper,
     "wav2vec2": wav2vec2,
 }
-# What runs in PyTorch, besides matrix products, convolutions and attention.
-LEFT = {"wav2vec2": {"_weight_norm"}}
+# What may run in PyTorch, and only where it needs a gradient.
+LEFT_IN_TRAINING = {"scaled_dot_product_attention"}
 
 
-def assert_fused(name, explainer, counts):
-    left = {x.op: x.reason for x in explainer.explanation.fallbacks if not is_library_op(x.op)}
-    assert set(left) <= LEFT.get(name, set()), left
+def assert_fused(explainer, counts, trains=False):
+    left = {x.op: x.reason for x in explainer.explanation.fallbacks}
+    assert set(left) <= (LEFT_IN_TRAINING if trains else set()), left
     assert explainer.explanation.kernels and not counts["fallbacks"]
 
 
@@ -177,18 +177,23 @@ def test_results_gradients_and_buffers_are_eagers(name, trains):
         return results["loss" if trains else "logits"]
 
     explainer, call = Explainer(), Call((), inputs, tensors_held_by(model, {}))
+    compiled = torch.compile(program, backend=explainer, dynamic=False)
     with counting() as counts:
-        got = observe(torch.compile(program, backend=explainer, dynamic=False), call, int(trains))
+        got = observe(compiled, call, int(trains))
     eager, exact = references_for(program, call, int(trains), None)
     assert exact is not None
     assert next(Judge(eager, exact, 0).differences(got), None) is None
-    assert_fused(name, explainer, counts)
+    assert_fused(explainer, counts, trains)
     if trains:
         assert isinstance(eager.derivatives[0], dict)
         assert counts["launched"] > len(explainer.explanation.kernels), "no kernel ran backward"
+    else:
+        with torch.no_grad():
+            compiled(**inputs)  # Tracing runs ops too.
+            assert not aten_kernels(lambda: compiled(**inputs))
 
 
-def assert_generates_alike(name, model, inputs, **settings):
+def assert_generates_alike(model, inputs, **settings):
     def generate():
         with torch.no_grad():
             return model.generate(
@@ -210,7 +215,7 @@ def assert_generates_alike(name, model, inputs, **settings):
     # A small random model repeats itself, so its tokens alone would say little.
     torch.testing.assert_close(got.logits, want.logits, rtol=1e-4, atol=1e-4)
     assert got.past_key_values.get_seq_length() >= 12
-    assert_fused(name, explainer, counts)
+    assert_fused(explainer, counts)
     assert len(explainer.explanation.kernels) > 12 * 4, "later steps ran in eager"
 
 
@@ -218,7 +223,7 @@ def assert_generates_alike(name, model, inputs, **settings):
 def test_greedy_generation_with_a_cache_gives_eagers_tokens(name):
     model, inputs = MODELS[name]()
     del inputs["labels"]
-    assert_generates_alike(name, model.eval(), inputs)
+    assert_generates_alike(model.eval(), inputs)
 
 
 def test_a_pretrained_model_writes_eagers_text():
@@ -227,4 +232,4 @@ def test_a_pretrained_model_writes_eagers_text():
     name = "distilbert/distilgpt2"
     prompt = transformers.AutoTokenizer.from_pretrained(name)("A compiler is", return_tensors="pt")
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    assert_generates_alike("gpt2", model, dict(prompt))
+    assert_generates_alike(model, dict(prompt))

@@ -6,6 +6,7 @@ A new op needs a line in `_samples`. Its arguments are in the order of its ATen 
 import collections
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -268,6 +269,12 @@ def table_entries():
             packet = getattr(torch.ops.aten, name)
             entries[entry] = getattr(packet, schema.overload_name or "default")
     return entries
+
+
+def is_contraction(name):
+    """Whether the op is a matrix product, a convolution or attention."""
+    pattern = r"matmul|dot|linear|(add|b|badd)?b?m[mv]|_?conv.*|.*attention|_transformer_.*"
+    return bool(re.fullmatch(pattern, name.partition(".")[0]))
 
 
 def copies(values):

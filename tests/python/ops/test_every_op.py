@@ -5,9 +5,9 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spotweld
-from harness.agreement import counting
+from harness.agreement import assert_matches_eager, counting
 from harness.gradients import derivatives
-from harness.samples import cases, copies, table_entries, tracked, writable
+from harness.samples import cases, copies, is_contraction, table_entries, tracked, writable
 from spotweld._dynamo.backend import compile_graph
 from spotweld._options import current_options
 
@@ -97,6 +97,11 @@ def test_every_form_passes_the_consistency_check(batch):
 ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 
 
+def without_contractions(batch):
+    """On a GPU, they are left to PyTorch's libraries."""
+    return [case for case in batch if not is_contraction(case.entry)]
+
+
 def outcome_of(function, arguments):
     torch.manual_seed(0)
     (_, results), *gradients = derivatives(lambda x: function(writable(x)), [arguments], 1)
@@ -116,7 +121,7 @@ def outcome_of_kernels(program, arguments):
 def test_every_entry_has_the_interpreters_values_and_gradients(chosen_target, batch):
     if chosen_target.device != "cpu":
         pytest.skip("the interpreter cannot read a real GPU's tensors")
-    program, arguments = program_of(batch)
+    program, arguments = program_of(without_contractions(batch) if chosen_target.is_gpu else batch)
     got = outcome_of_kernels(program, arguments)
     torch.compiler.reset()
     with chosen_target.interpreting():
@@ -128,9 +133,18 @@ def test_every_entry_has_the_interpreters_values_and_gradients(chosen_target, ba
 @pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=0, others=pytest.mark.on_gpu))
 def test_every_entry_that_draws_nothing_has_eagers_values_and_gradients(batch):
     batch = [x for x in batch if torch.Tag.nondeterministic_seeded not in x.op.tags]
-    program, arguments = program_of(batch)
+    program, arguments = program_of(without_contractions(batch))
     got, want = outcome_of_kernels(program, arguments), outcome_of(program, arguments)
     torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.also_emulated
+def test_every_contraction_has_eagers_values_and_is_generated_only_on_the_cpu(chosen_target):
+    batch = {case.entry: case for case in ENTRIES if is_contraction(case.entry)}.values()
+    program, arguments = program_of(batch)
+    with torch.no_grad():
+        left = {case.op.overloadpacket.__name__ for case in batch if chosen_target.is_gpu}
+        assert_matches_eager(program, arguments, fallbacks=left)
 
 
 @pytest.mark.own_target
@@ -138,7 +152,7 @@ def test_every_entry_that_draws_nothing_has_eagers_values_and_gradients(batch):
 @pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=3))
 def test_every_entry_compiles_with_nvrtc(batch):
     """The emulator's compiler is the host's, which may accept what NVIDIA's does not."""
-    program, arguments = program_of(batch)
+    program, arguments = program_of(without_contractions(batch))
     with spotweld.config(single_ops=True):
         explanation = spotweld.explain(program, writable(arguments), target="cuda")
     kernels = [*explanation.kernels, *explanation.backward_kernels]

@@ -49,7 +49,7 @@ class Script(NamedTuple):
         source = self.source(for_python=False)
         source = re.sub(r"F\.(gelu|linear|scaled_dot)", r"torch._C._nn.\1", source)
         source = source.replace("F.", "torch.")
-        # As it compiles, TorchScript deletes unused dropouts, and writes to what it takes for copies.
+        # As it compiles, TorchScript deletes unused dropouts, and writes to supposed copies.
         source = re.sub(r"type_as\((\w+)\)", r"to(\1.dtype)", source)
         source = re.sub(r"torch.dropout\((\w+), 0.5, False\)", r"\1.to(\1.dtype)", source)
         source = re.sub(r"(\w+) = torch.dropout.*", r"\g<0>\n    assert \1.dim() >= 0", source)
@@ -258,7 +258,8 @@ class _Generator:
         channels, taps = x.shape[-1 - sides], [pick.choice([1, 3]) for _ in range(sides)]
         groups, stride = pick.choice([1, 1, channels]), 1 if self.is_deep else pick.randint(1, 2)
         sizes = [channels, channels // groups, *taps]
-        operands = f"{name}, {self.weight(sizes, math.prod(sizes[1:]))}, {self.partner(x.new(channels), True)}"
+        weight, bias = self.weight(sizes, math.prod(sizes[1:])), self.argument([channels])
+        operands = f"{name}, {weight}, {bias}"
         settings = f"stride={[stride] * sides}, padding={[n // 2 for n in taps]}, groups={groups}"
         return (
             f"F.{pick.choice(['conv', 'conv', 'conv_transpose'])}{sides}d({operands}, {settings})"
