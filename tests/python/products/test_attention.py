@@ -222,8 +222,18 @@ def mask_for(name):
     return (torch.ones(37, 37, dtype=torch.bool).triu(1),)
 
 
-@each_way
-@pytest.mark.parametrize("mask", [None, "key_padding_mask", "attn_mask"])
+def each_mask_and_way(*masks):
+    """`make test` takes each mask and each way in once."""
+    ways = "dynamo", "traced", "exported"
+    pairs = [
+        pytest.param(mask, way, marks=[pytest.mark.long] * (i != j))
+        for i, mask in enumerate(masks)
+        for j, way in enumerate(ways)
+    ]
+    return pytest.mark.parametrize(("mask", "way"), pairs)
+
+
+@each_mask_and_way(None, "key_padding_mask", "attn_mask")
 def test_multihead_attention(mask, way):
     model = Calling(nn.MultiheadAttention(64, 4, batch_first=True), 3, mask, need_weights=False)
     compiled = assert_generated(model, *tensors((2, 37, 64)), *mask_for(mask), way=way, roundings=4)
@@ -237,16 +247,9 @@ def test_multihead_attention_with_its_weights(averages):
     assert_generated(model, *tensors((2, 37, 64)), roundings=4)
 
 
-@each_way
-@each(
-    {
-        "plain": (None, {}),
-        "padded": ("src_key_padding_mask", {"norm_first": True, "activation": "gelu"}),
-        "causal": ("src_mask", {}),
-    }
-)
-def test_an_encoder_layer(case, way):
-    mask, settings = case
+@each_mask_and_way("src_key_padding_mask", "src_mask", None)
+def test_an_encoder_layer(mask, way):
+    settings = {"norm_first": True, "activation": "gelu"} if mask == "src_mask" else {}
     model = Calling(nn.TransformerEncoderLayer(64, 4, 80, batch_first=True, **settings), 1, mask)
     compiled = assert_generated(model, *tensors((2, 37, 64)), *mask_for(mask), way=way, roundings=4)
     assert compiled.tiled.count("attention") == 1, str(compiled)

@@ -237,7 +237,7 @@ def test_a_product_may_be_written_over_its_own_operand():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-@pytest.mark.parametrize("depth", [256, 4096, 65_536])
+@pytest.mark.parametrize("depth", [256, pytest.param(4096, marks=pytest.mark.long), 65_536])
 @pytest.mark.parametrize("mean", [0, 1])
 def test_the_error_is_at_most_twice_eagers(mean, depth, dtype):
     """Terms with a mean make the total grow, so that each addition loses more."""

@@ -10,7 +10,7 @@ from torch import nn
 
 import spotweld
 from harness.agreement import counting
-from harness.contractions import Compiled, assert_generated, each
+from harness.contractions import Compiled, assert_generated
 
 pytestmark = pytest.mark.own_target
 each_way = pytest.mark.parametrize("way", ["dynamo", "scripted", "exported"])
@@ -101,7 +101,9 @@ def test_a_parameter_that_is_replaced_is_seen(freeze, way):
 
 
 @each_way
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.long)], ids=str
+)
 def test_freezing_keeps_the_results(dtype, way):
     assert_generated(network().to(dtype), images().to(dtype), way=way, roundings=4, freeze=True)
 
@@ -180,11 +182,11 @@ def test_freezing_keeps_no_weight_alive(way):
     assert_agrees(compiled, model, x)
 
 
-@each({"dynamo": "dynamo", "scripted": "scripted"})
-def test_a_frozen_model_in_training_still_gets_gradients_and_statistics(case):
+@pytest.mark.parametrize("way", ["dynamo", "scripted"])
+def test_a_frozen_model_in_training_still_gets_gradients_and_statistics(way):
     model, x = network().train(), images()
     twin = copy.deepcopy(model)
-    compiled = Compiled(case, model, [x], freeze=True)
+    compiled = Compiled(way, model, [x], freeze=True)
     with torch.enable_grad():
         for program in (compiled, twin) * 2:
             program(x).square().mean().backward()
