@@ -116,7 +116,15 @@ def test_an_op_with_another_schema_stays_in_pytorch(monkeypatch):
     assert "other parameters" in explanation.fallbacks[0].reason
 
 
-def test_an_interrupt_ends_a_region_between_its_kernels():
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with SIGINT ignored, and Python then sets no handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_an_interrupt_ends_a_region_between_its_kernels(interruptible):
     def f(x):
         for _ in range(150):
             x = (x - x.mean()).sin().exp().log().erf().t()

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import spotweld
+from harness.agreement import in_pytorch
 from harness.scripting import script
 
 
@@ -26,16 +27,25 @@ def around_a_product(x: torch.Tensor, w: torch.Tensor):
 
 @pytest.mark.parametrize("front_end", [lambda f: f, script], ids=["compile", "jit"])
 def test_steps_shapes_savings_and_reasons(front_end):
-    texts = texts_of(front_end(around_a_product), torch.randn(25, 10), torch.randn(10, 10))
+    with spotweld.config(**in_pytorch("matmul")):
+        texts = texts_of(front_end(around_a_product), torch.randn(25, 10), torch.randn(10, 10))
     # Each kernel saves writing and reading 1000 bytes.
     assert texts[0] == "2 kernels, saving 4.0 kB of memory traffic; 1 op left to PyTorch"
     assert " | ".join(texts[1:]) == (
         "inputs | w: f32[10, 10] | x: f32[25, 10]"
         " | pointwise kernel | saves 2.0 kB | add | relu"
         " | f32[25, 10] | PyTorch runs matmul; needed after a PyTorch op"
-        " | matmul | matrix products run in PyTorch | f32[25, 10]"
+        " | matmul | the option decompose keeps matmul whole | f32[25, 10]"
         " | pointwise kernel | saves 2.0 kB | add | tanh | f32[25, 10] | returned | outputs"
     )
+
+
+@pytest.mark.parametrize("front_end", [lambda f: f, script], ids=["compile", "jit"])
+def test_a_product_is_drawn_with_its_epilogue(front_end):
+    texts = texts_of(front_end(around_a_product), torch.randn(25, 10), torch.randn(10, 10))
+    # The second kernel saves writing and reading two tensors, and a second read of `hidden`.
+    assert texts[0] == "2 kernels, saving 7.0 kB of memory traffic; 0 ops left to PyTorch"
+    assert "tiles kernel | saves 5.0 kB | matmul | add | tanh" in " | ".join(texts)
 
 
 @pytest.mark.parametrize(

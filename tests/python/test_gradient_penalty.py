@@ -23,6 +23,6 @@ def test_the_example_learns_as_eager_does_with_sampling_in_kernels():
     assert losses == pytest.approx(train(twin, twin, 4), rel=1e-3, abs=1e-3)
     assert losses[-1] < losses[0]
     explanation = explainer.explanation
-    assert {fallback.op for fallback in explanation.fallbacks} == {"linear"}
+    assert not explanation.fallbacks
     assert any("grid_sampler" in kernel.ops for kernel in explanation.kernels)
     assert grown["fallbacks"] == 0

@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness.agreement import counting
+import spotweld
+from harness.agreement import counting, in_pytorch
 from harness.gradients import assert_gradients_match, compiled, leaf
 
 
@@ -72,13 +73,15 @@ def test_a_written_argument_gets_the_history_of_what_was_written(needs_gradient)
     assert grown["launched"] > 1 and grown["fallbacks"] == 0
 
 
-def test_a_write_to_a_product_needs_no_copy():
+def test_a_write_to_a_product_needs_no_copy(chosen_target):
     def f(x, w):
         return (x @ w).relu_() @ w
 
-    assert_gradients_match(f, leaf(3, 4), leaf(4, 4), fallbacks=["matmul"])
+    assert_gradients_match(f, leaf(3, 4), leaf(4, 4), fallbacks=chosen_target.library("matmul"))
     x, w = leaf(3, 4), leaf(4, 4)
-    node = compiled(f)(x, w).grad_fn.next_functions[0][0]
+    with spotweld.config(**in_pytorch("matmul")):
+        assert_gradients_match(f, x, w, fallbacks=["matmul"])
+        node = compiled(f)(x, w).grad_fn.next_functions[0][0]
     assert type(node).__name__ == "SpotweldBackward"
 
 

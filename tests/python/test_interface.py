@@ -83,14 +83,15 @@ def test_the_interpreter_makes_no_machine_code():
 
 
 def test_explain_lists_kernels_and_fallbacks():
-    explanation = spotweld.explain(lambda x, y: chain(x @ y), randn(4, 4), y=randn(4, 4))
+    explanation = spotweld.explain(lambda x, y: chain(x.cumprod(0) * y), randn(4, 4), y=randn(4, 4))
 
     (kernel,) = explanation.kernels
-    assert (kernel.ops, kernel.schedule) == (["mul", "add", "sin"], "pointwise")
+    assert (kernel.ops, kernel.schedule) == (["mul", "mul", "add", "sin"], "pointwise")
     assert "define" in kernel.source
-    assert explanation.fallbacks == [spotweld.Fallback("matmul", "matrix products run in PyTorch")]
-    assert "pointwise: mul, add, sin" in str(explanation)
-    assert "matmul: matrix products run in PyTorch" in str(explanation)
+    reason = "aten.cumprod.default is not in the op table"
+    assert explanation.fallbacks == [spotweld.Fallback("cumprod", reason)]
+    assert "pointwise: mul, mul, add, sin" in str(explanation)
+    assert f"cumprod: {reason}" in str(explanation)
 
 
 def test_explain_follows_graph_breaks():

@@ -7,7 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from harness.agreement import assert_matches_eager, counting
+from harness.agreement import assert_matches_eager, assert_matches_either_way, counting, in_pytorch
+
+each_route = pytest.mark.parametrize(
+    "options", [{}, in_pytorch("linear")], ids=["our products", "PyTorch's products"]
+)
 
 
 def peak_bytes(program, *args):
@@ -43,10 +47,11 @@ def running_total(x, w):
     return total
 
 
+@each_route
 @pytest.mark.parametrize("program", [layers, running_total])
-def test_dead_tensors_are_freed_as_soon_as_in_eager(program):
+def test_dead_tensors_are_freed_as_soon_as_in_eager(program, options):
     args = randn(512, 64), randn(64, 64) / 64
-    compiled = torch.compile(program, backend="spotweld")
+    compiled = torch.compile(program, backend="spotweld", options=options)
     assert peak_bytes(compiled, *args) <= peak_bytes(program, *args)
 
 
@@ -58,12 +63,14 @@ def test_outputs_that_bypass_the_cache_are_whole(dtype):
     assert dtype != torch.float32 or "nontemporal" in explanation.kernels[0].source
 
 
-def test_an_activation_overwrites_the_product_that_only_it_reads():
+@each_route
+def test_an_activation_overwrites_the_product_that_only_it_reads(options):
     def f(x, up, down):
         return F.linear(F.gelu(F.linear(x, up)), down)
 
     args = randn(256, 8), randn(512, 8), randn(8, 512)
-    assert peak_bytes(torch.compile(f, backend="spotweld"), *args) < 1.5 * 256 * 512 * 4
+    compiled = torch.compile(f, backend="spotweld", options=options)
+    assert peak_bytes(compiled, *args) < 1.5 * 256 * 512 * 4
 
 
 @pytest.mark.parametrize(
@@ -81,4 +88,6 @@ def test_an_activation_overwrites_the_product_that_only_it_reads():
 )
 def test_a_product_is_overwritten_only_once_it_is_dead(between):
     x = randn(70, 70) / 8
-    assert_matches_eager(lambda x: between(x @ x) @ x, x, fallbacks=["matmul"], rtol=0, atol=1e-4)
+    assert_matches_either_way(
+        lambda x: between(x @ x) @ x, x, library=["matmul"], rtol=0, atol=1e-4
+    )

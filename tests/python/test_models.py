@@ -1,4 +1,4 @@
-"""In real models, kernels run everything but matrix products, convolutions and attention."""
+"""In real models, kernels run everything but attention that needs a gradient."""
 
 import pytest
 import torch
@@ -15,10 +15,11 @@ TEXT = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
 }
-ATTENTION = ["linear", "scaled_dot_product_attention"]
+ATTENTION = ["scaled_dot_product_attention"]
 
 
 def bert():
+    """The model, its arguments, and the ops that PyTorch runs in training."""
     model = transformers.BertModel(transformers.BertConfig(**TEXT))
     mask = torch.arange(11) < torch.tensor([[11], [7]])
     return model, (torch.randint(100, (2, 11)), mask.long()), ATTENTION
@@ -33,19 +34,18 @@ def resnet():
     config = transformers.ResNetConfig(
         layer_type="basic", embedding_size=8, depths=[1, 2], hidden_sizes=[8, 16]
     )
-    return transformers.ResNetModel(config), (torch.randn(2, 3, 33, 33),), ["conv2d"]
+    return transformers.ResNetModel(config), (torch.randn(2, 3, 33, 33),), []
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("build", [bert, llama, resnet])
 def test_model_is_wholly_fused(build, dynamic):
-    model, args, library_ops = build()
+    model, args, _ = build()
     model.eval()
     with torch.no_grad():
         assert_matches_eager(
             lambda *args: model(*args).last_hidden_state,
             *args,
-            fallbacks=library_ops,
             dynamic=dynamic,
             options={"single_ops": False},
             rtol=1e-4,
@@ -89,7 +89,7 @@ def test_training_follows_eagers_losses(build):
 
 
 @pytest.mark.parametrize("masking", ["causal", "bool", "additive"])
-def test_attention_with_dropout_is_fused_between_its_products(masking):
+def test_attention_with_dropout_runs_wholly_in_kernels(masking):
     query, key = (torch.randn(2, 3, 20, 8, dtype=torch.float64, requires_grad=True) for _ in "qk")
     visible = torch.rand(20, 20) < 0.7
     visible[3] = False
@@ -112,4 +112,4 @@ def test_attention_with_dropout_is_fused_between_its_products(masking):
     torch.testing.assert_close(
         *(torch.autograd.grad(y.square().sum(), (query, key)) for y in (got, want))
     )
-    assert {fallback.op for fallback in explainer.explanation.fallbacks} == {"matmul"}
+    assert explainer.explanation.kernels and not explainer.explanation.fallbacks

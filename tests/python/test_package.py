@@ -31,20 +31,20 @@ using namespace spotweld::dlpack;
 #define SAME(Ours, ours, Theirs, theirs)                           \\
   static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \\
                 sizeof(Ours::ours) == sizeof(Theirs{}.theirs))
-SAME(Tensor, data, DLTensor, data);
-SAME(Tensor, device_type, DLTensor, device.device_type);
-SAME(Tensor, device_id, DLTensor, device.device_id);
-SAME(Tensor, rank, DLTensor, ndim);
-SAME(Tensor, type_code, DLTensor, dtype.code);
-SAME(Tensor, type_bits, DLTensor, dtype.bits);
-SAME(Tensor, sizes, DLTensor, shape);
-SAME(Tensor, strides, DLTensor, strides);
-SAME(Tensor, byte_offset, DLTensor, byte_offset);
+SAME(Descriptor, data, DLTensor, data);
+SAME(Descriptor, device_type, DLTensor, device.device_type);
+SAME(Descriptor, device_id, DLTensor, device.device_id);
+SAME(Descriptor, rank, DLTensor, ndim);
+SAME(Descriptor, type_code, DLTensor, dtype.code);
+SAME(Descriptor, type_bits, DLTensor, dtype.bits);
+SAME(Descriptor, sizes, DLTensor, shape);
+SAME(Descriptor, strides, DLTensor, strides);
+SAME(Descriptor, byte_offset, DLTensor, byte_offset);
 SAME(ExchangeApi, major_version, DLPackExchangeAPI, header.version.major);
 SAME(ExchangeApi, previous, DLPackExchangeAPI, header.prev_api);
 SAME(ExchangeApi, borrow, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
 SAME(ExchangeApi, current_stream, DLPackExchangeAPI, current_work_stream);
-static_assert(sizeof(Tensor) == sizeof(DLTensor));
+static_assert(sizeof(Descriptor) == sizeof(DLTensor));
 static_assert(kMajorVersion == DLPACK_MAJOR_VERSION && kCpu == kDLCPU && kCuda == kDLCUDA);
 static_assert(int(TypeCode::Int) == kDLInt && int(TypeCode::UInt) == kDLUInt &&
               int(TypeCode::Float) == kDLFloat && int(TypeCode::BFloat) == kDLBfloat &&

@@ -6,7 +6,14 @@ import torch.nn.functional as F
 from torch import randn
 
 import spotweld
-from harness.agreement import assert_matches_eager, assert_same_call, counting
+from harness.agreement import (
+    assert_matches_eager,
+    assert_matches_either_way,
+    assert_same_call,
+    counting,
+    in_pytorch,
+)
+from harness.scripting import ops_of
 
 
 def test_work_on_both_sides_of_a_foreign_op_shares_a_kernel():
@@ -14,25 +21,26 @@ def test_work_on_both_sides_of_a_foreign_op_shares_a_kernel():
         return F.silu(F.linear(x, gate)) * F.linear(x, up)
 
     args = randn(5, 8), randn(9, 8), randn(9, 8)
-    explanation = assert_matches_eager(gated, *args, fallbacks=["linear"], kernels=1)
-    assert explanation.kernels[0].ops == ["silu", "mul"]
+    own, foreign = assert_matches_either_way(gated, *args, library=["linear"])
+    assert ops_of(own) == [["linear", "silu", "linear", "mul"]]
+    assert ops_of(foreign) == [["silu", "mul"]]
 
 
 def test_unrelated_work_waits_for_its_own_reader():
     def f(x, y):
         waiting = y.sin()
-        return (x.cos() @ x) + waiting
+        return x.cos().cumprod(0) + waiting
 
-    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["matmul"])
+    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["cumprod"])
     assert [kernel.ops for kernel in explanation.kernels] == [["cos"], ["sin", "add"]]
 
 
 def test_views_alone_make_no_region():
     def f(x):
-        return x.t()[1:], x.view(2, 3, 4).transpose(0, 1) @ x.view(3, 4, 2)
+        return x.t()[1:], x.view(2, 3, 4).transpose(0, 1).cumprod(0)
 
     with counting() as grown:
-        assert_matches_eager(f, randn(4, 6), fallbacks=["matmul"], kernels=0)
+        assert_matches_eager(f, randn(4, 6), fallbacks=["cumprod"], kernels=0)
     assert grown["planned"] == 0
 
 
@@ -47,7 +55,7 @@ def test_a_graph_of_one_primitive_is_left_to_pytorch_unless_asked():
 def test_one_primitive_beside_foreign_work_is_compiled():
     options = {"single_ops": False}
     assert_matches_eager(
-        lambda x: x @ x + x, randn(4, 4), options=options, fallbacks=["matmul"], kernels=1
+        lambda x: x.cumprod(0) + x, randn(4, 4), options=options, fallbacks=["cumprod"], kernels=1
     )
 
 
@@ -57,7 +65,7 @@ def test_results_of_one_op_go_separate_ways():
         left, right = (x + 1).chunk(2, 1)
         return left @ right.t(), top - 1, where
 
-    assert_matches_eager(f, randn(5, 6), fallbacks=["matmul"])
+    assert_matches_either_way(f, randn(5, 6), library=["matmul"])
 
 
 def test_indexed_assignment_and_in_place_operators():
@@ -90,7 +98,7 @@ def test_a_foreign_op_sees_an_earlier_write_through_another_view():
         y.mul_(2).add_(1)
         return row @ x
 
-    assert_matches_eager(f, randn(5, 5), fallbacks=["matmul"])
+    assert_matches_either_way(f, randn(5, 5), library=["matmul"])
 
 
 def test_a_waiting_read_precedes_a_foreign_write():
@@ -108,16 +116,17 @@ def test_a_waiting_read_precedes_a_write_that_is_needed_sooner():
         x.add_(1)
         return x @ x, before
 
-    assert_matches_eager(f, randn(4, 4), fallbacks=["matmul"])
+    assert_matches_either_way(f, randn(4, 4), library=["matmul"])
 
 
-def test_arguments_that_overlap_only_on_a_later_call():
+@pytest.mark.parametrize("foreign", [[], ["matmul"]], ids=["one region", "around a foreign op"])
+def test_arguments_that_overlap_only_on_a_later_call(foreign):
     def f(a, b):
         before = b * 2
         a.mul_(3).add_(1)
         return b @ b, before, b + 1
 
-    compiled = torch.compile(f, backend="spotweld", options={"strict": True})
+    compiled = torch.compile(f, backend="spotweld", options={"strict": True} | in_pytorch(*foreign))
     assert_same_call(compiled, f, randn(4, 4), randn(4, 4))
     whole = randn(6, 4)
     assert_same_call(compiled, f, whole[:4], whole[2:])
@@ -198,7 +207,7 @@ def test_autocast_casts_as_eager_does(inside):
 
     outside = not inside
     with torch.autocast("cpu", dtype=torch.bfloat16, enabled=outside):
-        assert_matches_eager(f, randn(4, 8), randn(8, 8), fallbacks=["linear"])
+        assert_matches_either_way(f, randn(4, 8), randn(8, 8), library=["linear"])
 
 
 def test_the_default_dtype_is_honoured():
@@ -247,7 +256,7 @@ def test_a_detached_tensor_does_not_follow_changes_to_its_source(change):
     assert grown["launched"]
 
 
-def test_a_bool_attention_mask_is_converted_by_a_kernel():
+def test_attention_takes_a_bool_mask_that_hides_a_whole_row():
     def attend(q, mask):
         return torch.nn.functional.scaled_dot_product_attention(q, q, q, attn_mask=mask)
 
@@ -255,4 +264,4 @@ def test_a_bool_attention_mask_is_converted_by_a_kernel():
     mask[0, 0, 2] = False
     for dtype in (torch.float32, torch.bfloat16):
         q = torch.randn(2, 3, 5, 8, dtype=dtype)
-        assert_matches_eager(attend, q, mask, fallbacks=["scaled_dot_product_attention"], kernels=1)
+        assert_matches_either_way(attend, q, mask, library=["scaled_dot_product_attention"])

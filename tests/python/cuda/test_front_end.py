@@ -216,8 +216,10 @@ def test_results_are_laid_out_as_cudas_are_where_that_differs_from_the_cpu(names
         if on_cpu != on_gpu:
             differing.add(case.entry)
             assert isinstance(fragment, Fragment), f"{case.entry}: {fragment}"
-            pairs = zip(fragment.trial.results, fragment.trial.strides, strict=True)
-            ours = [layout_of(spotweld._torch.host.DTYPES[x[0].value], x[1], y) for x, y in pairs]
+            ours = [
+                layout_of(spotweld._torch.host.DTYPES[dtype.value], sizes, strides)
+                for dtype, sizes, strides in fragment.facts.results
+            ]
             assert ours == on_gpu, case.entry
     assert differing >= {"native_layer_norm", "native_batch_norm"}
     # The fake tensors of PyTorch 2.11 pad alike on every device.

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.agreement import counting
+from harness.agreement import counting, in_pytorch
 from harness.cases import bf16, f16, f32, f64, new_kernels, tol
 from harness.scripting import jit, ops_of
 
@@ -78,6 +78,10 @@ def check_autocast_into_linear(target, dtype, tolerance):
     jitted = jit(f, strict=True)
     x, w = target.randn(8, 4, dtype=dtype, grad=True), target.randn(4, 4, grad=True)
     with torch.autocast(target.device, dtype, cache_enabled=False):
+        if not target.is_gpu:
+            target.runs(jitted, f, x, w, regions=1, **tol(tolerance))
+            target.trains(jitted, f, x, w, **tol(tolerance))
+            jitted = jit(f, strict=True, **in_pytorch("linear"))
         explanation = target.runs(jitted, f, x, w, fallbacks=["linear"], **tol(tolerance))
         assert ops_of(explanation) == [["mul", "softmax", "mul"]]
         left = ["MmBackward0", "TBackward0", "ToCopyBackward0"]

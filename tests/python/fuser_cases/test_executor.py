@@ -44,8 +44,8 @@ def test_branches(target):
         return torch.relu(x.sum() + 2.0)
 
     jitted, args = jit(f), (target.randn(4, 2), target.randn(4, 2), target.randn(4))
-    explanation = target.runs(jitted, f, *args, True, fallbacks=["linear"])
-    assert ops_of(explanation) == [["add", "relu"]]
+    explanation = target.runs(jitted, f, *args, True, fallbacks=target.library("linear"))
+    assert ops_of(explanation) == [["add", "relu"] if target.is_gpu else ["linear", "add", "relu"]]
     target.runs(jitted, f, args[0], target.randn(3), target.randn(5), False, kernels=1)
 
 

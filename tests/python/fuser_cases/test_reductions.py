@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import spotweld
-from harness.agreement import counting
+from harness.agreement import counting, in_pytorch
 from harness.cases import assert_never_stored, bf16, f16, f32, f64, new_kernels, tol
 from harness.scripting import jit, ops_of, script, trace
 
@@ -139,7 +139,7 @@ def relu_of_linear(x, w, b):
 
 def test_linear(target):
     args = target.randn(4, 2), target.randn(8, 2), target.randn(8)
-    target.one_kernel(relu_of_linear, *args, fallbacks=["linear"])
+    target.one_kernel(relu_of_linear, *args, fallbacks=target.library("linear"))
 
 
 def test_linear_1d_weight_mismatch_bias_dtype(target):
@@ -169,9 +169,17 @@ def test_conv2d_bias(target):
         return torch.conv2d(x, w, b)
 
     x, w, b = target.randn(4, 5, 3, 3), target.randn(2, 5, 2, 2), target.randn(2)
-    target.one_kernel(biased, x, w, b, fallbacks=["conv2d"])
-    target.one_kernel(unbiased, x, w, fallbacks=["conv2d"])
-    target.runs(jit(alone), alone, x, w, b, kernels=0, fallbacks=["conv2d"])
+    with spotweld.config(**in_pytorch("conv2d")):
+        target.one_kernel(biased, x, w, b, fallbacks=["conv2d"])
+        target.one_kernel(unbiased, x, w, fallbacks=["conv2d"])
+        target.runs(jit(alone), alone, x, w, b, kernels=0, fallbacks=["conv2d"])
+
+    left = target.library("conv2d")
+    launches = len(target.explain(jit(alone), x, w, b).kernels)
+    target.runs(jit(alone), alone, x, w, b, kernels=launches, fallbacks=left)
+    # Beside our own convolution, the activation needs no kernel.
+    target.one_region(biased, x, w, b, kernels=launches + len(left), fallbacks=left)
+    target.one_region(unbiased, x, w, kernels=launches + len(left), fallbacks=left)
 
 
 def test_alias_pass_fix(target):
@@ -179,7 +187,7 @@ def test_alias_pass_fix(target):
         return torch.conv2d(x, w, b + 1.0)
 
     args = target.randn(4, 24, 2, 2), target.randn(24, 24, 1, 1), target.randn(24)
-    target.one_region(f, *args, fallbacks=["conv2d"])
+    target.one_region(f, *args, fallbacks=target.library("conv2d"))
 
 
 def test_reduction_sizes_op(target):

@@ -50,6 +50,25 @@ def assert_matches_eager(
     return explanation
 
 
+def in_pytorch(*ops):
+    """The options that leave these ops to PyTorch."""
+    return {"decompose": dict.fromkeys(ops, False)}
+
+
+def assert_matches_either_way(function, *args, library, options=None, **expectations):
+    """Checks with the ops in `library` where the target puts them, and then with them in PyTorch.
+
+    Returns both Explanations, in that order.
+    """
+    routes = (targets.current.library(*library), {}), (library, in_pytorch(*library))
+    return [
+        assert_matches_eager(
+            function, *args, fallbacks=left, options=(options or {}) | route, **expectations
+        )
+        for left, route in routes
+    ]
+
+
 def assert_same_call(compiled, function, *args, **tolerances):
     """Compares one call of each. For tests that call one compiled function several times."""
     got = call_on_copies(compiled, args)

@@ -24,6 +24,10 @@ class Cpu:
         """The size to use for a large case."""
         return full
 
+    def library(self, *ops):
+        """Those of these products, convolutions and attentions that PyTorch runs here."""
+        return list(ops) if self.is_gpu else []
+
     def to_host(self, x):
         return x.cpu()
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn, randn
 
 import spotweld
-from harness.agreement import counting
-from harness.scripting import assert_scripts, jit, script
+from harness.agreement import counting, in_pytorch
+from harness.scripting import assert_runs, assert_scripts, jit, script
 
 
 def leaf():
@@ -74,7 +74,10 @@ def test_a_tensor_that_autograd_cannot_save():
     assert (before.tolist(), after.tolist()) == ([1] * 8, [0] * 8)
 
 
-def test_a_library_op_that_fails_after_it_waited():
+@pytest.mark.parametrize(
+    "left", [[], ["matmul", "matmul", "scaled_dot_product_attention"]], ids=["ours", "PyTorch's"]
+)
+def test_a_library_op_that_fails_after_it_waited(left):
     def f(before, x, mask, after):
         q, hidden = x @ x, mask @ mask
         before.add_(1).mul_(2)
@@ -82,16 +85,12 @@ def test_a_library_op_that_fails_after_it_waited():
         after.add_(1).mul_(2)
         return y
 
-    jitted, x = jit(f), randn(1, 1, 4, 4)
+    jitted, x = jit(f, **in_pytorch(*left)), randn(1, 1, 4, 4)
     before, after = torch.zeros(8), torch.zeros(8)
     with pytest.raises(RuntimeError, match="size"):
         jitted(before, x, randn(3, 3), after)
     assert (before.tolist(), after.tolist()) == ([2] * 8, [0] * 8)
-    assert_scripts(
-        f,
-        *(before, x, randn(4, 4), after),
-        fallbacks=["matmul", "matmul", "scaled_dot_product_attention"],
-    )
+    assert_runs(jitted, f, before, x, randn(4, 4), after, fallbacks=left)
 
 
 class Log(nn.Module):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn, randn
 
 import spotweld
-from harness.agreement import assert_same_call, counting
+from harness.agreement import assert_same_call, counting, in_pytorch
 from harness.scripting import assert_runs, assert_scripts, jit, ops_of, script, trace
 
 
@@ -302,7 +302,8 @@ def test_an_op_in_pytorch_sees_earlier_writes_and_no_later_ones():
         return ordered, product
 
     x = randn(4, 4)
-    assert_scripts(f, x, x, fallbacks=["sort", "matmul"])
+    assert_scripts(f, x, x, fallbacks=["sort"])
+    assert_runs(jit(f, **in_pytorch("matmul")), f, x, x, fallbacks=["sort", "matmul"])
 
 
 def test_an_op_in_pytorch_on_other_tensors_does_not_split_a_kernel():
@@ -433,7 +434,9 @@ def test_autocast_inside_a_script():
             y = (x @ x).sin() + 1
         return y, x @ x
 
-    assert_scripts(f, randn(4, 4), fallbacks=["matmul", "matmul"], kernels=1)
+    assert_runs(jit(f, single_ops=True), f, randn(4, 4), kernels=2)
+    jitted = jit(f, **in_pytorch("matmul"))
+    assert_runs(jitted, f, randn(4, 4), fallbacks=["matmul", "matmul"], kernels=1)
     assert not torch.is_autocast_enabled("cpu")
 
 

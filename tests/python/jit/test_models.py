@@ -1,19 +1,20 @@
 """Whole scripted models."""
 
+import pytest
 import torch
 import torchvision
 from torch import nn, randn
 
 import spotweld
+from harness.agreement import in_pytorch
 from harness.scripting import assert_runs, gradients_of, script
 
 
 def test_resnet18():
     model = torchvision.models.resnet18().eval()
     jitted = spotweld.jit(script(model), options={"strict": True})
-    library = ["conv2d"] * 20 + ["linear"]
     with torch.no_grad():
-        assert_runs(jitted, model, randn(2, 3, 64, 64), fallbacks=library, rtol=1e-4, atol=1e-4)
+        assert_runs(jitted, model, randn(2, 3, 64, 64), regions=1, rtol=1e-4, atol=1e-4)
 
 
 class LSTM(nn.Module):
@@ -31,9 +32,11 @@ class LSTM(nn.Module):
         return torch.stack(outputs), cell
 
 
-def test_an_lstm_has_one_kernel_a_step():
+@pytest.mark.parametrize("left", [[], ["linear"] * 24], ids=["our products", "PyTorch's products"])
+def test_an_lstm_has_one_kernel_a_step_beside_its_products(left):
     model, args = LSTM(), (randn(12, 3, 8), randn(3, 8), randn(3, 8))
-    jitted = spotweld.jit(script(model), options={"strict": True})
-    assert_runs(jitted, model, *args, kernels=12, fallbacks=["linear"] * 24 + ["stack"])
+    jitted = spotweld.jit(script(model), options={"strict": True} | in_pytorch(*left))
+    # Both of a step's products share one kernel of ours.
+    assert_runs(jitted, model, *args, kernels=12 if left else 24, fallbacks=[*left, "stack"])
     got, want = (gradients_of(m, *args, parameters=model.parameters()) for m in (jitted, model))
     torch.testing.assert_close(got, want)

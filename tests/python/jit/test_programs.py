@@ -15,7 +15,7 @@ from torch import Tensor, nn, randn
 from torch.utils.flop_counter import FlopCounterMode
 
 import spotweld
-from harness.agreement import assert_same_call, counting
+from harness.agreement import assert_same_call, counting, in_pytorch
 from harness.scripting import assert_runs, freeze, gradients_of, jit, ops_of, save, script, trace
 
 
@@ -62,7 +62,7 @@ def test_strict_objects_to_a_supported_op_in_pytorch():
     def f(x):
         return x.as_strided([2], [1], 1) * 2 + (x @ x)
 
-    assert_runs(jit(f), f, randn(4), fallbacks=["as_strided", "matmul"])
+    assert_runs(jit(f), f, randn(4), fallbacks=["as_strided"])
     with pytest.raises(spotweld.UnsupportedError, match="strict forbids leaving as_strided"):
         jit(f, strict=True)(randn(4))
 
@@ -188,10 +188,10 @@ def test_a_jitted_module_is_a_module():
     scripted, x = script(Net().eval()), randn(6, 4)
     jitted = spotweld.jit(scripted)
     with torch.no_grad():
-        assert_runs(jitted, scripted, x, fallbacks=["linear"])
+        assert_runs(jitted, scripted, x, kernels=1)
         twin = copy.deepcopy(jitted)
         twin.scale = 0.0
-        assert_runs(twin.forward, lambda x: x * 0, x, fallbacks=["linear"])
+        assert_runs(twin.forward, lambda x: x * 0, x, kernels=1)
         assert scripted.scale == 2
         outer = nn.Sequential(spotweld.jit(scripted)).double()
         assert_same_call(outer, scripted, x.double())
@@ -257,12 +257,10 @@ def test_every_form_runs_fused_and_from_a_file(form, tmp_path):
     program = FORMS[form](model, x)
     path = tmp_path / ("a b'.pt2" if form == "exported" else "a b'.pt")
     (torch.export.save if form == "exported" else save)(program, path)
-    fallbacks = ["_convolution" if form == "traced" else "conv2d"] * 3
     with torch.no_grad():
         for source in program, path, str(path):
-            explanation = assert_runs(spotweld.jit(source), model, x, fallbacks=fallbacks)
+            explanation = assert_runs(spotweld.jit(source), model, x, regions=1)
         assert spotweld.explain(path, x).kernels == explanation.kernels
-    assert ["contiguous"] in ops_of(explanation), "the stack is kept channels-last"
 
 
 @pytest.mark.parametrize("form", ["scripted", "traced", "exported"])
@@ -315,8 +313,9 @@ def test_a_library_op_has_its_sizes_before_it_runs(op, shapes, rest):
         )
 
     tensors = tuple(map(randn, shapes))
-    jitted = spotweld.jit(trace(f, tensors), options={"single_ops": True})
-    assert_runs(jitted, f, *tensors, fallbacks=["_convolution" if "conv" in op else op])
+    for left in [], ["_convolution" if "conv" in op else op]:
+        jitted = spotweld.jit(trace(f, tensors), options={"single_ops": True} | in_pytorch(*left))
+        assert_runs(jitted, f, *tensors, fallbacks=left)
 
 
 class Nested(nn.Module):
@@ -376,7 +375,7 @@ def test_exported_control_flow():
     for sign in 1, -1:
         x = torch.rand(4) * 0.1 * sign
         explanation = spotweld.explain(jitted, x)
-        assert {fallback.op for fallback in explanation.fallbacks} <= {"matmul", "detach_"}
+        assert {fallback.op for fallback in explanation.fallbacks} <= {"detach_"}
         assert any(("sin" if sign > 0 else "cos") in ops for ops in ops_of(explanation))
         assert_same_call(jitted, Flow(), x)
 
@@ -405,16 +404,14 @@ def test_a_file_whose_classes_this_process_lacks_still_runs(tmp_path, monkeypatc
     assert_runs(jitted, Switched(), x, kernels=0, fallbacks=["forward"])
 
 
-def test_only_convolutions_with_small_weights_are_made_channels_last():
+def test_a_stack_of_convolutions_on_large_and_small_images():
     model = nn.Sequential(
         nn.Conv2d(32, 32, 3, padding=1), nn.Tanh(), nn.Conv2d(32, 32, 3, padding=1)
     )
     jitted = spotweld.jit(script(model))
     with torch.no_grad():
-        for side, is_converted in (16, True), (3, False):
-            x = randn(1, 32, side, side)
-            explanation = assert_runs(jitted, model, x, fallbacks=["conv2d"] * 2)
-            assert (["contiguous"] in ops_of(explanation)) == is_converted
+        for side in 16, 3:
+            assert_runs(jitted, model, randn(1, 32, side, side), regions=1)
 
 
 def test_files_that_hold_no_program_are_named(tmp_path):
@@ -517,7 +514,7 @@ def test_calls_are_inlined_with_torchscripts_optimizer_off(tmp_path):
     save(script(model), tmp_path / "model.pt")
     with torch.jit.optimized_execution(False), torch.no_grad():
         jitted = spotweld.jit(tmp_path / "model.pt")
-        assert_runs(jitted, model, randn(2, 4), kernels=1, fallbacks=["linear"])
+        assert_runs(jitted, model, randn(2, 4), kernels=1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])

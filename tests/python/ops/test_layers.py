@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness import targets
 from harness.agreement import assert_matches_eager
 from sweeps.direct import Declined, call_directly
 
@@ -95,7 +96,11 @@ def test_average_pooling(memory_format):
 
 @pytest.mark.parametrize("pool", [F.adaptive_avg_pool2d, F.adaptive_max_pool2d])
 def test_many_planes_share_a_table_of_uneven_windows(pool):
-    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(4, 6, 29, 31))
+    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(3, 6, 29, 31))
+
+    is_left = pool is F.adaptive_avg_pool2d and not targets.current.is_gpu  # PyTorch is faster.
+    left = ["adaptive_avg_pool2d"] if is_left else []
+    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(4, 6, 29, 31), fallbacks=left)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from harness import targets
 from harness.agreement import assert_matches_eager
 
 
@@ -50,14 +51,16 @@ def test_the_first_nan_or_the_first_of_a_tie_wins():
     assert_matches_eager(program, x)
 
 
-@pytest.mark.parametrize("size", [7, 33, 1100])
+@pytest.mark.parametrize("size", [7, 33, 512, 1100])
 @pytest.mark.also_emulated
 def test_running_totals(size):
     x = torch.randn(2, size)
     x[1, 5] = math.inf
+    left = ["cumsum"] if x.numel() > 1024 and not targets.current.is_gpu else []
     assert_matches_eager(
-        lambda x: (x.cumsum(1), x.t().cumsum(0), (x > 0).cumsum(-1)), x, eager_on_cpu=True
+        lambda x: (x.cumsum(1), x.t().cumsum(0)), x, fallbacks=left, eager_on_cpu=True
     )
+    assert_matches_eager(lambda x: (x > 0).cumsum(-1), x, eager_on_cpu=True)
 
 
 def test_reductions_over_nothing():
