@@ -63,6 +63,13 @@ def empty_disk_cache():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_matrix_units():
+    """With AMX, PyTorch would run the bfloat16 products that tests expect in kernels."""
+    with mock.patch.object(torch.cpu, "_is_amx_tile_supported", return_value=False):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def fresh_state():
     torch.manual_seed(0)

@@ -137,7 +137,7 @@ def test_attention_is_redrawn_after_a_recompile(reentrant):
         return results, [v.grad for v in values]
 
     def attend(q, v):
-        return F.scaled_dot_product_attention(q, q, v, dropout_p=0.5)
+        return F.scaled_dot_product_attention(q, q, v, dropout_p=0.5).sin() * 2
 
     assert_compiles_alike(observe, attend)
 

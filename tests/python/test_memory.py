@@ -1,6 +1,11 @@
 """Compiled programs need no more memory than eager."""
 
 import itertools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -55,6 +60,33 @@ def test_dead_tensors_are_freed_as_soon_as_in_eager(program, options):
     assert peak_bytes(compiled, *args) <= peak_bytes(program, *args)
 
 
+def growth_over_eagers_peak():
+    """For each program, by how many inputs' worth a compiled call raises the process's peak."""
+
+    def peak_after(program, *args):
+        program(*args)
+        # ru_maxrss would start from the parent's size.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    x, w = randn(1 << 18, 64), randn(64, 64) / 64
+    for program in running_total, layers:  # The peak never falls, so the smaller comes first.
+        compiled = torch.compile(program, backend="spotweld", dynamic=True)
+        compiled(x[:4096].clone(), w)
+        eagers = peak_after(program, x, w)
+        yield (peak_after(compiled, x, w) - eagers) / x.nbytes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_arena_is_no_larger_than_eagers_intermediates():
+    """PyTorch's profiler does not see the arena, so this measures a whole process."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, __file__], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert max(map(float, done.stdout.split())) < 0.5  # New code takes a little.
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64])
 def test_outputs_that_bypass_the_cache_are_whole(dtype):
     # Rows of an odd length start at every alignment.
@@ -91,3 +123,7 @@ def test_a_product_is_overwritten_only_once_it_is_dead(between):
     assert_matches_either_way(
         lambda x: between(x @ x) @ x, x, library=["matmul"], rtol=0, atol=1e-4
     )
+
+
+if __name__ == "__main__":
+    print(*growth_over_eagers_peak())

@@ -262,6 +262,14 @@ def test_attention_takes_a_bool_mask_that_hides_a_whole_row():
 
     mask = torch.rand(2, 1, 5, 5) < 0.6
     mask[0, 0, 2] = False
-    for dtype in (torch.float32, torch.bfloat16):
-        q = torch.randn(2, 3, 5, 8, dtype=dtype)
-        assert_matches_either_way(attend, q, mask, library=["scaled_dot_product_attention"])
+    q = torch.randn(2, 3, 5, 8)
+    assert_matches_either_way(attend, q, mask, library=["scaled_dot_product_attention"])
+
+    def rounded_once(q, mask):
+        """Eager also rounds the attention weights to bfloat16, and is further from the truth."""
+        return attend(q.double(), mask).to(q.dtype)
+
+    compiled = torch.compile(attend, backend="spotweld", options={"single_ops": True})
+    with counting() as grown:
+        assert_same_call(compiled, rounded_once, q.bfloat16(), mask)
+    assert grown["launched"] and not grown["fallbacks"]

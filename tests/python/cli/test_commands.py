@@ -193,9 +193,11 @@ def test_a_negative_number_with_an_exponent_is_an_input(spotweld_command):
 
 
 def test_options_target_code_and_gradients(spotweld_command):
-    assert spotweld_command("explain block.pt2 --option enabled=false --json").data["kernels"] == []
     plain = spotweld_command("explain block.pt2 --json").data
-    assert plain["fallbacks"][0]["op"] == "linear" and not plain["backward_kernels"]
+    assert "linear" in plain["kernels"][0]["ops"]
+    assert not plain["fallbacks"] and not plain["backward_kernels"]
+    off = spotweld_command("explain block.pt2 --option enabled=false --json").data
+    assert off["kernels"] == [] and off["fallbacks"][0]["op"] == "linear"
     assert "relu_backward" in spotweld_command("explain block.pt2 --grad").out
     assert "define void @kernel" in spotweld_command("explain sum.txt --code").out
     assert spotweld_command("check block.pt 3x6 6 --grad").out.count("Passed") == 1

@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import targets
 from harness.agreement import assert_matches_eager
 from sweeps.direct import Declined, call_directly
 
@@ -98,8 +97,8 @@ def test_average_pooling(memory_format):
 def test_many_planes_share_a_table_of_uneven_windows(pool):
     assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(3, 6, 29, 31))
 
-    is_left = pool is F.adaptive_avg_pool2d and not targets.current.is_gpu  # PyTorch is faster.
-    left = ["adaptive_avg_pool2d"] if is_left else []
+    # PyTorch is faster at the averages of a larger input.
+    left = ["adaptive_avg_pool2d"] if pool is F.adaptive_avg_pool2d else []
     assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(4, 6, 29, 31), fallbacks=left)
 
 
