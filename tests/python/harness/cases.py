@@ -106,8 +106,9 @@ class Target:
             *got, launches = self.gradients(jitted, *args, left=left)
             torch.testing.assert_close(got, want, **tolerances)
             assert all(launches)
+        # The interpreter runs on the CPU, where products have no nodes of PyTorch's.
         assert_interpreter_agrees(
-            got, lambda: self.gradients(jitted, *args, left=left)[:2], **tolerances
+            got, lambda: self.gradients(jitted, *args, left=None if left else ())[:2], **tolerances
         )
         return launches
 
