@@ -16,7 +16,7 @@ namespace spotweld::test {
 namespace {
 
 /// Takes a place in the cache, and no time to compile.
-struct Filler final : ScheduledKernel {
+struct Filler final : Compilable {
   explicit Filler(int64_t number) : number{-1, number} {}
 
   const CacheKey& key() const override { return number; }
@@ -24,10 +24,6 @@ struct Filler final : ScheduledKernel {
   std::shared_ptr<const Code> load(std::string /*binary*/) const override {
     return std::make_shared<Code>();
   }
-  void run(const Code& /*code*/, std::span<void* const> /*buffers*/,
-           std::span<Failure> /*failures*/, Threads& /*threads*/) const override {}
-  std::string schedule_name() const override { return ""; }
-  std::string ir() const override { return ""; }
   std::string source() const override { return ""; }
 
   CacheKey number;
@@ -85,10 +81,10 @@ TEST(Eviction, BoundsARegionsPlansAndSparesOneThatIsRunning) {
   const std::shared_ptr<const Specialization> running = plan_for(4);
   std::vector<std::weak_ptr<const Specialization>> others;
   keep_running(running->executable, [&] {
-    for (int64_t size = 5; size < 605; ++size) others.push_back(plan_for(size));
+    for (int64_t size = 5; size < 2105; ++size) others.push_back(plan_for(size));
   });
-  EXPECT_EQ(std::ranges::count(others, false, &std::weak_ptr<const Specialization>::expired), 256);
-  EXPECT_EQ(plan_for(604), others.back().lock());
+  EXPECT_EQ(std::ranges::count(others, false, &std::weak_ptr<const Specialization>::expired), 2048);
+  EXPECT_EQ(plan_for(2104), others.back().lock());
   EXPECT_NE(plan_for(4), running);
 }
 
