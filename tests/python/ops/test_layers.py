@@ -95,7 +95,11 @@ def test_average_pooling(memory_format):
 
 @pytest.mark.parametrize("pool", [F.adaptive_avg_pool2d, F.adaptive_max_pool2d])
 def test_many_planes_share_a_table_of_uneven_windows(pool):
-    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(4, 6, 29, 31))
+    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(3, 6, 29, 31))
+
+    # PyTorch is faster at the averages of a larger input.
+    left = ["adaptive_avg_pool2d"] if pool is F.adaptive_avg_pool2d else []
+    assert_matches_eager(lambda x: pool(x, (5, 7)), torch.randn(4, 6, 29, 31), fallbacks=left)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
