@@ -24,6 +24,11 @@ class Matcher {
   explicit Matcher(const Graph& graph) : graph_(graph) {}
 
   std::optional<Softmax> softmax(NodeId id) const {
+    // Weights that are never stored need not be rounded to 16 bits.
+    if (applies(id, Fn::Cast) && applies(operand(id, 0), Fn::Cast) &&
+        is_half(graph_[operand(id, 0)].dtype) &&
+        graph_[operand(operand(id, 0), 0)].dtype == graph_[id].dtype)
+      id = operand(operand(id, 0), 0);
     if (!applies(id, Fn::Mul)) return std::nullopt;
     const NodeId exponentials = operand(id, 0);
     if (!applies(exponentials, Fn::Exp) || !applies(operand(exponentials, 0), Fn::Sub))

@@ -138,6 +138,7 @@ def _samples(dtype):
         ):
             yield names, (source, [5] * rank, *corners), (source, None, *corners, [2.0] * rank)
     yield "cosine_similarity", (x, turned())
+    yield "_weight_norm", (real(2, 3), real(2, 1), 0), (real(2, 3), real(), -1)
     yield "mse_loss smooth_l1_loss huber_loss", (x, turned()), (x, turned(), 0)
     yield "soft_margin_loss", (x, fixed(2, 3).sign())
     yield "binary_cross_entropy", (unit, turned(low=0, high=1), fixed(3))

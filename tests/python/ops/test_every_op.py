@@ -79,7 +79,8 @@ def compile_whole(program):
 
 
 def test_every_op_of_the_table_has_a_sample():
-    missing = sorted(set(table_entries()) - {case.entry for case in cases(torch.float32)})
+    forward = {x for x in table_entries() if not x.endswith("_backward")}  # Those have their own.
+    missing = sorted(forward - {case.entry for case in cases(torch.float32)})
     assert not missing, f"add a line to tests/python/samples.py for {missing}"
 
 

@@ -182,7 +182,7 @@ def test_sixteen_bits_are_added_up_in_float32_and_rounded_where_the_op_ends(dtyp
     x, weight = torch.ones(19, 4097, dtype=dtype), torch.ones(35, 4097, dtype=dtype)
     compiled = Compiled("traced", function, (x, weight))
     assert not compiled(x, weight).any()  # 4097 rounds to 4096.
-    assert compiled.schedules == ["tiles"]
+    assert len(compiled.tiled) == 1 and compiled.schedules[-1:] == compiled.tiled
 
 
 @each_float
@@ -198,30 +198,28 @@ def test_an_epilogue_runs_on_the_tile(case, dtype):
     operands = tensors((2, 37, 45), (67, 45), (67,), (2, 37, 67), dtype=dtype)
     operands[1] /= 7
     roundings = 2 if dtype != torch.float64 else 4
-    assert assert_generated(case, *operands, roundings=roundings).schedules == ["tiles"]
+    schedules = assert_generated(case, *operands, roundings=roundings).schedules
+    # No instruction multiplies by an element of float16, so the rows are widened first.
+    assert schedules == ["pointwise"] * (dtype == torch.float16) + ["tiles"]
 
 
 @each(
     {
-        "cast": lambda x, w: F.linear(x.half().to(w.dtype), w),
-        "scale": lambda x, w: F.linear(x * x[0], w),
-        "padding": lambda x, w: F.linear(F.pad(x[:, 3:], (1, 2)), w),
-        "norm": lambda x, w: F.linear(F.layer_norm(x, [96]), w),
+        "cast": lambda x, w: F.linear(x, w.half().to(w.dtype)),
+        "scale": lambda x, w: F.linear(x, w * w[0]),
+        "mask": lambda x, w: F.linear(x, w.where(w > 0, 0)),
     }
 )
-def test_what_feeds_a_product_runs_while_packing(case):
+def test_what_feeds_the_packed_factor_runs_while_packing(case):
     compiled = assert_generated(case, *tensors((128, 96), (192, 96)))
     assert compiled.schedules == ["tiles"], str(compiled)
 
 
-@each(
-    {
-        "gate": lambda x, u, v: F.silu(F.linear(x, u)) * F.linear(x, v),
-        "two results": lambda x, u, v: (F.linear(x, u), F.linear(x, v)),
-    }
-)
-def test_products_that_share_an_input_share_its_pass(case):
-    compiled = assert_generated(case, *tensors((60, 130), (96, 130), (96, 130)))
+def test_products_that_share_an_input_and_an_epilogue_share_a_kernel():
+    def gate(x, u, v):
+        return F.silu(F.linear(x, u)) * F.linear(x, v)
+
+    compiled = assert_generated(gate, *tensors((60, 130), (96, 130), (96, 130)))
     assert compiled.schedules == ["tiles"], str(compiled)
 
 

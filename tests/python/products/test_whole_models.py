@@ -170,7 +170,9 @@ def test_explain_gives_each_kernels_module_and_source_line(way):
     kernels = spotweld.explain(model if way == "dynamo" else program_of(way, model, x), x).kernels
     assert [kernel.module for kernel in kernels] == ["0.up", "0.down", "1.up", "1.down"]
     line = inspect.getsourcelines(Block.forward)[1] + 1
-    assert all(kernel.location.endswith(f"test_whole_models.py:{line}") for kernel in kernels)
+    # TorchScript tells only the innermost line.
+    place = "linear.py:" if way == "scripted" else f"test_whole_models.py:{line}"
+    assert all(kernel.location.startswith(place) for kernel in kernels)
     assert {kernel.flops for kernel in kernels} == {2 * 37 * 64 * 256}
     assert not any(kernel.measurement for kernel in kernels)
 

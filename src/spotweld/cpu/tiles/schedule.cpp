@@ -201,10 +201,9 @@ class TileScheduler {
   void choose_shape(size_t i, bool are_all_dots) {
     ProductSchedule& product = schedule_.products[i];
     const int64_t rows = schedule_.numbers.rows;
-    // All short sequences of keys share their code.
+    // Keys fill whole panels of the widest shape, so that all lengths share their code.
     const bool has_keys = lanes_of(products_[i]) != schedule_.lane_axis();
-    const int64_t columns = std::max(extent(lanes_of(products_[i])),
-                                     has_keys ? int64_t{4} * schedule_.lanes : 1);
+    const int64_t columns = round_up(extent(lanes_of(products_[i])), has_keys ? 4 * schedule_.lanes : 1);
     const int64_t vectors = ceil_div(columns, schedule_.lanes);
     const bool is_wide = machine_.vector_registers >= 32;
     const std::span shapes = is_wide ? std::span<const TileShape>(kWideShapes) : kNarrowShapes;
@@ -245,7 +244,9 @@ class TileScheduler {
     numbers.depth = volume_of(product.depth);
     numbers.pitch = stride(load, inner);
     numbers.row_step = is_values(exprs) ? 1 : stride(plain_load(kernel_, exprs.rows), inner);
-    const bool has_few_rows = schedule_.numbers.rows <= 2 * product.rows;
+    // So few values are quickly packed, which spares a short sequence code of its own.
+    const bool has_few_rows = schedule_.numbers.rows <= 2 * product.rows &&
+                              !(is_values(exprs) && numbers.depth <= 2 * product.rows);
     const bool is_a_panel = numbers.pitch <= width(i) && numbers.pitch % schedule_.lanes == 0;
     if (product.form == Form::Dot) {
       product.packing = Packing::None;
