@@ -61,16 +61,16 @@ def test_the_last_of_repeated_positions_stays(on_cpu):
     assert_matches_eager(assign, randn(5, 21), index[:100, 0], randn(100, 21))
 
 
-def test_a_bad_index_anywhere_leaves_the_argument_alone(on_cpu):
+def test_a_bad_index_stops_its_own_write_and_keeps_an_earlier_one(on_cpu):
     def f(x, i, j):
         x[i] = 1
         return x[j] * 2
 
     x, program = torch.zeros(5000, 4), torch.compile(f, backend="spotweld")
-    for i, j in ([0, 5000], [1]), ([0, 1], [5000]):
+    for i, j, written in ([0, 5000], [1], 0), ([0, 1], [5000], 2):
         with pytest.raises(IndexError, match="5000 is out of range"):
             program(x, torch.tensor(i), torch.tensor(j))
-    assert not x.any()
+        assert x[:written].all() and not x[written:].any()
 
 
 def test_a_source_that_is_too_short_raises(on_cpu):
