@@ -1,4 +1,4 @@
-"""In real models, kernels run everything but attention that needs a gradient."""
+"""In real models, kernels run everything."""
 
 import pytest
 import torch
@@ -15,32 +15,30 @@ TEXT = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
 }
-ATTENTION = ["scaled_dot_product_attention"]
 
 
 def bert():
-    """The model, its arguments, and the ops that PyTorch runs in training."""
     model = transformers.BertModel(transformers.BertConfig(**TEXT))
     mask = torch.arange(11) < torch.tensor([[11], [7]])
-    return model, (torch.randint(100, (2, 11)), mask.long()), ATTENTION
+    return model, (torch.randint(100, (2, 11)), mask.long())
 
 
 def llama():
     config = transformers.LlamaConfig(**TEXT, num_key_value_heads=2, use_cache=False)
-    return transformers.LlamaModel(config), (torch.randint(100, (2, 11)),), ATTENTION
+    return transformers.LlamaModel(config), (torch.randint(100, (2, 11)),)
 
 
 def resnet():
     config = transformers.ResNetConfig(
         layer_type="basic", embedding_size=8, depths=[1, 2], hidden_sizes=[8, 16]
     )
-    return transformers.ResNetModel(config), (torch.randn(2, 3, 33, 33),), []
+    return transformers.ResNetModel(config), (torch.randn(2, 3, 33, 33),)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("build", [bert, llama, resnet])
 def test_model_is_wholly_fused(build, dynamic):
-    model, args, _ = build()
+    model, args = build()
     model.eval()
     with torch.no_grad():
         assert_matches_eager(
@@ -64,7 +62,7 @@ def without_dropout(model):
 def test_training_follows_eagers_losses(build):
     def losses(backend):
         torch.manual_seed(0)
-        model, args, _ = build()
+        model, args = build()
         model = without_dropout(model).double().train()
         args = [x.double() if x.is_floating_point() else x for x in args]
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
@@ -85,7 +83,7 @@ def test_training_follows_eagers_losses(build):
     got, want = losses(explainer), losses(None)
     torch.testing.assert_close(got, want, rtol=1e-6, atol=1e-7)
     assert want[0][-1] < want[0][0] * 0.9
-    assert {fallback.op for fallback in explainer.explanation.fallbacks} == set(build()[2])
+    assert not explainer.explanation.fallbacks
 
 
 @pytest.mark.parametrize("masking", ["causal", "bool", "additive"])
