@@ -77,12 +77,12 @@ def test_numbers_that_change_between_calls():
     assert grown["launched"] == 4
 
 
-def test_sizes_that_depend_on_data_stay_in_pytorch():
+def test_only_the_op_whose_sizes_depend_on_data_stays_in_pytorch():
     def f(x):
         return (x * 2 + 1).nonzero() * 2
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        assert_matches_eager(f, torch.tensor([-0.5, 1, 2]), fallbacks=["nonzero", "mul"], kernels=1)
+        assert_matches_eager(f, torch.tensor([-0.5, 1, 2]), fallbacks=["nonzero"], kernels=2)
 
 
 @pytest.mark.parametrize("width", [5, 13])
