@@ -106,6 +106,7 @@ class HostGraph:
         location: str,
         is_tracked: bool,
         is_constant: bool,
+        is_bookkeeping: bool,
     ) -> None: ...
     def build_regions(self, single_ops: bool, /) -> list[HostStep]: ...
 

@@ -140,6 +140,13 @@ void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& a
   for (const nb::handle argument : arguments) values.push_back(nb::borrow(argument));
   try {
     for (const Call& call : calls) {
+      // An op that fails may have written a part, so it is tried on a copy first.
+      const auto* target = may_mutate(call) ? std::get_if<Ref>(&call.operands[0].value) : nullptr;
+      if (target != nullptr) {
+        std::vector<nb::object> trial = values;
+        trial[target->id] = values[target->id].attr("clone")();
+        host_.run(call, trial, kCpu);
+      }
       for (const nb::handle result : host_.run(call, values, kCpu))
         values.push_back(nb::borrow(result));
     }

@@ -64,6 +64,7 @@ class HostGraph:
             location=location_of(node) if fragment else "",
             is_tracked=op.is_tracked,
             is_constant=_is_weight(node),
+            is_bookkeeping=op.kind == _core.NodeKind.FALLBACK and op.refusal is None,
         )
 
     def _new_slot(self, value: Value) -> int:

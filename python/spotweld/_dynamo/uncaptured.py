@@ -78,7 +78,8 @@ def _after_tracing(event: Any) -> None:
     if getattr(ours, "_dynamo_backend_init", None) is not watch or tracing["one_graph"]:
         return
     code: types.CodeType = tracing["code"]
-    strict = current_options().updated(getattr(backend, "kwargs", {}).get("options", {})).strict
+    options = getattr(backend, "kwargs", {}).get("options", {})
+    strict = options.get("strict", current_options().strict) is True
     error, traces = sys.exc_info()[1], int(event.compile_id.rpartition("/")[2] or 0) + 1
     # Dynamo would not recover from an exception in a callback, and a warning can be one.
     later = tracing["stack"].callback

@@ -29,7 +29,7 @@ class RegionBuilder {
       // Any work may fail, so it keeps its order with the writes to the caller's memory. One input
       // stands for all of that.
       const bool works = facts.kind == NodeKind::Compute || facts.kind == NodeKind::Fallback;
-      if (works && facts_[0].kind == NodeKind::Input)
+      if (works && !node.is_bookkeeping && facts_[0].kind == NodeKind::Input)
         facts.inputs.push_back(0);
     }
     changes_ = last_changes(facts_);

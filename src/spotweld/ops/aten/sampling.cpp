@@ -61,7 +61,7 @@ Tensor grid_sample(const OpCall& op) {
     if (sampler.padding == Padding::Zeros) {
       if (sampler.filter == Filter::Linear && (is_like_cuda || axes == 3))
         pixel = select(is_finite(pixel), pixel, kOutside);
-    } else if (axes == 3 && !is_like_cuda) {
+    } else if (axes == 3 && !is_like_cuda && sampler.filter != Filter::Cubic) {
       pixel = sampler.padding == Padding::Border ? select(pixel < last, pixel, last)
                                                  : select(is_finite(pixel), pixel, last);
     }
