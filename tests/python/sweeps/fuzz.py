@@ -27,7 +27,16 @@ from spotweld._torch.examples import tensors_in
 from sweeps import scripts, training
 from sweeps.capture import Captured, NotCaptured
 from sweeps.direct import Declined, Direct
-from sweeps.programs import ATTENTION, CONTRACTIONS, CONVOLUTION, Name, aten, generate, ops
+from sweeps.programs import (
+    ATTENTION,
+    CONTRACTIONS,
+    CONVOLUTION,
+    Argument,
+    Name,
+    aten,
+    generate,
+    ops,
+)
 
 INEXACT = CONTRACTIONS | set(
     ops(
@@ -222,15 +231,19 @@ def _simpler(program):
         yield program._replace(results=[x for x in results if x != name])
     for i, step in reversed(list(enumerate(steps))):
         # Its users take its first operand instead.
-        def bypass(x, step=step):
-            if isinstance(x, list):
-                return [bypass(item) for item in x]
-            first = step.args[0][0] if isinstance(step.args[0], list) else step.args[0]
-            return first if isinstance(x, Name) and x.step == step.number else x
-
-        rest = [s._replace(args=tuple(map(bypass, s.args))) for s in steps[:i] + steps[i + 1 :]]
-        yield program._replace(steps=rest, results=bypass(results))
-        yield program._replace(steps=steps[: i + 1], results=[Name(step.number)])
+        first = step.args[0][0] if isinstance(step.args[0], list) else step.args[0]
+        yield _without(program, i, first)
+        head = program._replace(steps=steps[: i + 1], results=[Name(step.number)])
+        yield head
+        # Or a new argument with its values, since the operand may have another shape.
+        (value,) = head(*program.fresh_arguments()[0])
+        name = Name(min(x.step for x in program.arguments) - 1)
+        layout = list(value.shape), list(torch.empty(value.shape).stride()), 0
+        argument = Argument(len(program.memories), *layout, value.requires_grad)
+        yield _without(program, i, name)._replace(
+            memories=[*program.memories, value.detach().flatten().clone()],
+            arguments=program.arguments | {name: argument},
+        )
     for name, x in program.arguments.items():
         yield program._replace(arguments={k: v for k, v in program.arguments.items() if k != name})
         for size in {n for n in x.sizes if n > 2}:
@@ -244,6 +257,19 @@ def _simpler(program):
         memories = list(program.memories)
         memories[i] = memory[: max(ends, default=0) + 1]
         yield program._replace(memories=memories)
+
+
+def _without(program, position, substitute):
+    steps = list(program.steps)
+    number = steps.pop(position).number
+
+    def bypass(x):
+        if isinstance(x, list):
+            return [bypass(item) for item in x]
+        return substitute if isinstance(x, Name) and x.step == number else x
+
+    steps = [step._replace(args=tuple(map(bypass, step.args))) for step in steps]
+    return program._replace(steps=steps, results=bypass(program.results))
 
 
 def _resized(program, old, new):
