@@ -145,8 +145,9 @@ class ScaledDotProduct {
 
   /// Eager's other route spells the op out, and gives a contiguous result.
   bool is_flash_in_eager() const {
+    const bool has_only_heads = query_.rank() == 3 && groups_ != 0;
     const auto suits = [&](const Tensor& x) {
-      return x.rank() == query_.rank() && x.size(0) == query_.size(0) &&
+      return x.rank() == query_.rank() && (x.size(0) == query_.size(0) || has_only_heads) &&
              x.sizes().back() == query_.sizes().back() && x.layout().strides.back() == 1;
     };
     return dropped_ == 0 && (query_.rank() == 3 || query_.rank() == 4) && suits(query_) &&

@@ -74,8 +74,8 @@ class Convolution {
       order[1] = 0;
       strides = dense_strides_like(y.sizes(), order);
     }
-    if (is_batched_) return op_.result(y, input_.dtype(), strides);
-    return op_.result(squeeze(y, dim_set(0)), input_.dtype(), {strides.begin() + 1, strides.end()});
+    const Tensor batch = op_.result(y, input_.dtype(), strides);
+    return is_batched_ ? batch : without_dims(batch, dim_set(0));
   }
 
  private:
@@ -108,7 +108,9 @@ class Convolution {
       if (extra >= std::max(side.stride, side.dilation))
         reject("the output padding {} must be below the stride or the dilation", extra);
       side.after -= extra;
-      if ((side.size - 1) * side.stride + side.reach() < side.before + side.after)
+      const int64_t left = (side.size - 1) * side.stride + side.reach() + 1 - side.before - side.after;
+      if (left == 0) op_.decline("eager's routes differ on an empty result");
+      if (left <= 0)
         reject("the padding leaves nothing of the result for {}", to_string(op_.tensor(0)));
     } else if (side.size + side.before + side.after <= side.reach()) {
       reject("the weight {} spans {} pixels, but the input {} has {} with its padding",
