@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Measure what a whole model costs besides its steady time.
 
-    model_costs.py first-call [networks]  seconds beyond a backend that does nothing, each in a fresh
-                                          process, with an empty kernel cache and with a full one
-    model_costs.py memory [networks]      how far calls raise the resident set, beside eager
-    model_costs.py tasks [networks]       how many threads the kernels could keep busy
-    model_costs.py lengths                what a new sequence length costs a 12-layer BERT
+model_costs.py first-call [networks]  seconds beyond a backend that does nothing, each in a fresh
+                                      process, with an empty kernel cache and with a full one
+model_costs.py memory [networks]      how far calls raise the resident set, beside eager
+model_costs.py tasks [networks]       how many threads the kernels could keep busy
+model_costs.py lengths                what a new sequence length costs a 12-layer BERT
 """
 
 import argparse

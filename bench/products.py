@@ -197,8 +197,7 @@ def main():
             )
         if ratios:
             print(
-                f"{dtype}: {len(ratios)} cases, {summary(ratios)},"
-                f" largest error {max(errors):.2f}"
+                f"{dtype}: {len(ratios)} cases, {summary(ratios)}, largest error {max(errors):.2f}"
             )
 
 

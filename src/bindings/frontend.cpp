@@ -150,7 +150,8 @@ void bind_regions(nb::module_& module) {
                                    std::move(location),
                                    op != nullptr ? op->library : nullptr,
                                    is_tracked,
-                                   is_constant, is_bookkeeping});
+                                   is_constant,
+                                   is_bookkeeping});
           },
           "kind"_a, "op"_a.none(), "program"_a.none(), "inputs"_a, "aliases"_a, "writes"_a,
           "arguments"_a, "results"_a, "bytes"_a, "draws"_a, "device"_a, "location"_a,

@@ -5,7 +5,7 @@
 namespace spotweld {
 
 std::shared_ptr<ConstantStore> FrozenWeights::store_for(const std::vector<Ref>& constants,
- const std::vector<int>& written,
+                                                        const std::vector<int>& written,
                                                         const nb::tuple& arguments,
                                                         const std::vector<Argument>& borrowed) {
   std::vector<const void*> addresses;

@@ -14,7 +14,7 @@ class FrozenWeights {
  public:
   /// Those of the `constants` that the region itself has `written` are not frozen.
   std::shared_ptr<ConstantStore> store_for(const std::vector<Ref>& constants,
- const std::vector<int>& written,
+                                           const std::vector<int>& written,
                                            const nb::tuple& arguments,
                                            const std::vector<Argument>& borrowed);
 

@@ -69,7 +69,9 @@ def test_a_physics_informed_network(activation):
 
 def test_the_result_has_second_derivatives_of_its_own():
     net = mlp(2, 3, 1)
-    assert torch.autograd.gradgradcheck(spotweld.compile(residual_of(net)), (leaf(2, 1), leaf(2, 1)))
+    assert torch.autograd.gradgradcheck(
+        spotweld.compile(residual_of(net)), (leaf(2, 1), leaf(2, 1))
+    )
 
 
 def test_new_batch_sizes():
@@ -83,7 +85,9 @@ def test_new_batch_sizes():
         compiled(leaf(21, 1), leaf(21, 1))
 
 
-@pytest.mark.parametrize("prepare", [torch.Tensor.requires_grad_, lambda x: x.clone().requires_grad_()])
+@pytest.mark.parametrize(
+    "prepare", [torch.Tensor.requires_grad_, lambda x: x.clone().requires_grad_()]
+)
 def test_requires_grad_inside_the_function(prepare):
     net = mlp(3, 40, 1)
 
@@ -253,7 +257,10 @@ FORWARDS = {
         " sigmoid silu softplus softshrink tanh".split()
     },
     **{
-        f"{name}_loss_backward": (2, lambda x, w, f=getattr(F, name + "_loss"): f(x, torch.ones_like(x)))
+        f"{name}_loss_backward": (
+            2,
+            lambda x, w, f=getattr(F, name + "_loss"): f(x, torch.ones_like(x)),
+        )
         for name in ("huber", "mse", "smooth_l1")
     },
     **{

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map_only, tree_leaves, tree_leaves_with_path
+from torch.utils._pytree import tree_leaves_with_path, tree_map_only
 
 from spotweld import _core
 from spotweld._cli import programs, tensor_files, timing

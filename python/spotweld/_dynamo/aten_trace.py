@@ -40,7 +40,9 @@ _PRODUCTS = frozenset("bmm mm mul mv".split())
 _LINEAR_IN_FIRST = frozenset("clone neg sigmoid_backward tanh_backward".split())
 _RESHAPES_IN_PLACE = frozenset("squeeze_ t_ transpose_ unsqueeze_".split())
 # PyTorch's kernels differ in which unwanted gradients they give. Ours leave out what is not used.
-_GIVE_ALL = frozenset("convolution_backward grid_sampler_2d_backward grid_sampler_3d_backward".split())
+_GIVE_ALL = frozenset(
+    "convolution_backward grid_sampler_2d_backward grid_sampler_3d_backward".split()
+)
 
 
 class AtenTrace(NamedTuple):
@@ -167,12 +169,16 @@ class _Tracer(TorchDispatchMode):
                 raise _Untraceable
             return result  # A question about sizes.
         if not all(map(is_dense, results)) or torch.Tag.dynamic_output_shape in op.tags:
-            if op is not aten.index.Tensor or any(x.dtype == torch.bool for x in tensors_in(args[1])):
+            if op is not aten.index.Tensor or any(
+                x.dtype == torch.bool for x in tensors_in(args[1])
+            ):
                 raise _Untraceable
         if name in METADATA_OPS:
             if name not in _RESHAPES_IN_PLACE or id(args[0]) in self._inputs:
                 raise _Untraceable
-            op = getattr(getattr(aten, name[:-1]), "int" if name == "transpose_" else op._overloadname)
+            op = getattr(
+                getattr(aten, name[:-1]), "int" if name == "transpose_" else op._overloadname
+            )
         self._add_call(op, args, kwargs, result)
         return result
 
@@ -192,7 +198,9 @@ class _Tracer(TorchDispatchMode):
 
     def _add_call(self, op: OpOverload, args: Any, kwargs: Any, result: object) -> None:
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        is_tracked = any(self._passes_gradient(x) and storage_of(x) in self._tracked for x in tensors)
+        is_tracked = any(
+            self._passes_gradient(x) and storage_of(x) in self._tracked for x in tensors
+        )
         written = list(_written_by(op, args, kwargs))
         is_view = op.is_view or op is aten._unsafe_view.default
 
@@ -206,7 +214,9 @@ class _Tracer(TorchDispatchMode):
             return self._cuts[-1]
 
         for x in written:
-            self._has_untracked_writes |= self._needs_cut(x) or (is_tracked and id(x) in self._detached)
+            self._has_untracked_writes |= self._needs_cut(x) or (
+                is_tracked and id(x) in self._detached
+            )
             self._written.add(storage_of(x))
             self._zeros.discard(storage_of(x))
         if isinstance(result, torch.Tensor) and self._gives_zeros(op, args):

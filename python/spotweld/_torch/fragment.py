@@ -88,7 +88,10 @@ class FragmentBuilder:
 
     def _classify(self, program: _core.Program, device: torch.device) -> _core.OpFacts:
         """In a preview, the op is judged as it would be on a GPU, and then runs where it is."""
-        residence, examples = devices.residence_on(device, self._names_current_device), self._examples
+        residence, examples = (
+            devices.residence_on(device, self._names_current_device),
+            self._examples,
+        )
         program.residence = residence
         if devices.is_previewing.get():
             program.residence = _core.Residence(0, False, conventions.conventions_on(device))

@@ -147,7 +147,8 @@ BackwardGraph instantiate(const Backward& backward,
   // The forward plan has chosen the layouts of what it saved, and they suit gradients too.
   const auto strides_for = [&](const Backward::Gradient& gradient, const Dims& sizes) {
     for (const auto& given : arguments.first(gradient.is_observed ? 0 : saved)) {
-      if (given && given->layout.sizes == sizes && std::ranges::count(given->layout.strides, 0) == 0)
+      if (given && given->layout.sizes == sizes &&
+          std::ranges::count(given->layout.strides, 0) == 0)
         return dense_strides_like(sizes, given->layout.strides);
     }
     return gradient.strides;
@@ -167,7 +168,8 @@ BackwardGraph instantiate(const Backward& backward,
     const bool is_copy = gradient.is_observed && !observed.insert(value.id()).second;
     const auto next = static_cast<int>(graph.results().size());
     const int output = is_copy ? next : outputs.emplace(value.id(), next).first->second;
-    if (output == next) graph.output(is_copy ? distinct(value) : value, strides_for(gradient, value.sizes()));
+    if (output == next)
+      graph.output(is_copy ? distinct(value) : value, strides_for(gradient, value.sizes()));
     port = {Port::Side::Output, output};
   }
   result.boundary.outputs.assign(graph.results().size(),

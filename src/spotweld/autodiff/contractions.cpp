@@ -162,13 +162,15 @@ class Transposer {
       for (size_t i = 0; i < kept_.size(); ++i)
         map.steps[d][i] = kept_[i] < count_ ? map_.steps[d][kept_[i]] : 0;
     }
+    Dims joined = result.sizes();
     for (const Overlap& overlap : overlaps_) {
       const size_t at = place_of(overlap.window);
-      Dims sizes = result.sizes();
-      sizes[at] *= std::exchange(sizes[at + 1], 1);
-      result = slice(reshape(result, sizes), at, 0, overlap.extent);
+      joined[at] *= std::exchange(joined[at + 1], 1);
       map.steps[overlap.dim][at] = 1;
     }
+    result = reshape(result, joined);
+    for (const Overlap& overlap : overlaps_)
+      result = slice(result, place_of(overlap.window), 0, overlap.extent);
     return transpose_view(map, source, result);
   }
 

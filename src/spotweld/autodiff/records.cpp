@@ -126,7 +126,8 @@ class Recorder {
     std::vector<int> unobserved;
     std::vector<bool> is_passed(forward_size_);
     for (int i = 0; i < outputs_.count(); ++i) {
-      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed || staged_.contains(i)) continue;
+      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed || staged_.contains(i))
+        continue;
       unobserved.push_back(i);
       is_passed[outputs_[i]] = true;
     }
@@ -223,7 +224,7 @@ class Recorder {
   Table<NodeId> outputs_;  // Before any were added.
   std::map<NodeId, Resident> residents_;
   std::set<NodeId> sources_;  // Where a sweep ends: arguments, and observed outputs with a record.
-  std::set<int> staged_;  // The outputs at cuts.
+  std::set<int> staged_;      // The outputs at cuts.
   std::map<NodeId, int> stored_;
   std::map<NodeId, int> savers_;  // How many records save each node.
   std::vector<Record> records_;

@@ -24,7 +24,7 @@ struct HostNode {
   const ops::Library* library = nullptr;  ///< See OpFacts::library.
   bool is_tracked = false;                ///< The host's autograd records it.
   bool is_constant = false;               ///< An input that is a parameter or a buffer.
-  bool is_bookkeeping = false;  ///< Arithmetic on numbers, or a question about a tensor.
+  bool is_bookkeeping = false;            ///< Arithmetic on numbers, or a question about a tensor.
 };
 
 struct HostGraph {

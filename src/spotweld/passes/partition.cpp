@@ -65,6 +65,7 @@ void Partitioner::place(NodeId id) {
   if (!sums_[id].scatters.empty()) return store_scatter_sum(id);
   if (is_running_sum_[id]) return store_running_sum(id);
   if (node.is<prim::View>() && is_running_sum_[node.operands[0]] && store_through(id)) return;
+  if (interleaves_products(id) && store_interleaved(id)) return;
   if (is_stored_by_piece(id, demand.placements[0])) return store_pieces(id);
 
   const UseRef stored = add_sinks(id, site_to_store(id));
@@ -109,6 +110,7 @@ bool Partitioner::is_best_inlined(NodeId id) const {
   if (uses.empty()) return true;
   if (updates_.must_store[id] != 0 || stands_alone(id) || node.is<prim::Project>()) return false;
   if (node.operands.empty() || node.is<prim::View>()) return true;
+  if (interleaves_products(id)) return false;
   // It takes the place of its contraction, which would otherwise be stored.
   if (node.product() != nullptr || epilogues_[id] == Epilogue::End) return are_tiled_once(id);
   if (uses.size() > kMostCopies || !sums_[id].scatters.empty() || is_running_sum_[id] ||

@@ -104,6 +104,8 @@ class Partitioner {
   void store_pieces(NodeId id);
   void store_running_sum(NodeId id);
   bool store_through(NodeId id);
+  bool interleaves_products(NodeId id) const;
+  bool store_interleaved(NodeId id);
   void store_scatter_sum(NodeId id);
   Dims strides_for(NodeId id) const;
   std::optional<GroupId> fill(const ScatterSum& sum, std::vector<Placement> placements);

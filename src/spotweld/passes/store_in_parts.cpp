@@ -33,6 +33,34 @@ bool Partitioner::is_stored_by_piece(NodeId id, const Placement& placement) cons
   return pieces.size() > kMostPieces || (!has_border && std::ranges::none_of(pieces, is_constant));
 }
 
+/// The phases of a transposed convolution. Reading them through the reshape would take a division
+/// and a choice for each element, while each product can store its own a step apart.
+bool Partitioner::interleaves_products(NodeId id) const {
+  const Node& node = graph_[id];
+  if (!node.is<prim::Reshape>() || !traits_[id].follows_tiles) return false;
+  const Node& phases = graph_[node.operands[0]];
+  const auto* concat = phases.as<prim::Concat>();
+  return concat != nullptr && phases.sizes[concat->dim] == std::ssize(phases.operands) &&
+         concat->dim + 1 < std::ssize(phases.sizes);
+}
+
+bool Partitioner::store_interleaved(NodeId id) {
+  const Node& node = graph_[id];
+  const NodeId source = node.operands[0];
+  Demand& whole = demands_[id];
+  std::vector<Placement> apart;
+  for (const Placement& placement : whole.placements) {
+    const auto strides = reshaped_strides({node.sizes, placement.strides}, graph_[source].sizes);
+    if (!strides || is_rewritten(placement)) return false;
+    apart.push_back({placement.buffer, *strides, placement.offset});
+  }
+  load_in_users(whole);
+  Demand& phases = demands_[source];
+  phases.placements.insert(phases.placements.end(), apart.begin(), apart.end());
+  phases.readers.insert(phases.readers.end(), whole.readers.begin(), whole.readers.end());
+  return true;
+}
+
 void Partitioner::store_pieces(NodeId id) {
   const Node& node = graph_[id];
   Demand& whole = demands_[id];

@@ -7,6 +7,7 @@
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
 #include "spotweld/passes/attention.h"
+#include "spotweld/passes/cropping.h"
 #include "spotweld/passes/simplify.h"
 
 namespace spotweld {
@@ -44,8 +45,8 @@ std::array<DimSet, 2> moving_dims(const Node& node) {
 
 bool can_be_tiled(const Node& node, const Limits& limits) {
   const auto [left, right] = moving_dims(node);
-  return limits.tile_vector_bytes != 0 && is_float(node.dtype) &&
-         !node.product()->summed.empty() && left != right;
+  return limits.tile_vector_bytes != 0 && is_float(node.dtype) && !node.product()->summed.empty() &&
+         left != right;
 }
 
 bool is_tiny(const Node& node) {
@@ -66,9 +67,9 @@ bool is_elementwise(const Graph& graph, const Node& node) {
 
 Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_attention) {
   std::set<int> spelled_out;  // By origin.
-  const auto choose = [&] {
+  const auto choose = [&](const Graph& source) {
     bool has_reductions = false;
-    Graph simple = simplify(graph, [&](Graph& into, const Node& node) -> std::optional<Value> {
+    Graph simple = simplify(source, [&](Graph& into, const Node& node) -> std::optional<Value> {
       if (finds_attention && can_be_tiled(node, limits) && !spelled_out.contains(node.origin)) {
         if (const std::optional<Value> attention = as_attention(into, node)) return attention;
       }
@@ -78,9 +79,11 @@ Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_a
     });
     return has_reductions ? simplify(simple) : std::move(simple);
   };
-  Graph chosen = choose();
+  Graph chosen = choose(graph);
   spelled_out = attention_with_shared_scores(chosen);
-  return spelled_out.empty() ? std::move(chosen) : choose();
+  if (!spelled_out.empty()) chosen = choose(graph);
+  const std::optional<Graph> cropped = crop_contractions(chosen);
+  return cropped ? choose(*cropped) : std::move(chosen);
 }
 
 Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& traits,

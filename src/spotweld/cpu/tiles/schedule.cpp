@@ -203,7 +203,8 @@ class TileScheduler {
     const int64_t rows = schedule_.numbers.rows;
     // Keys fill whole panels of the widest shape, so that all lengths share their code.
     const bool has_keys = lanes_of(products_[i]) != schedule_.lane_axis();
-    const int64_t columns = round_up(extent(lanes_of(products_[i])), has_keys ? 4 * schedule_.lanes : 1);
+    const int64_t columns =
+        round_up(extent(lanes_of(products_[i])), has_keys ? 4 * schedule_.lanes : 1);
     const int64_t vectors = ceil_div(columns, schedule_.lanes);
     const bool is_wide = machine_.vector_registers >= 32;
     const std::span shapes = is_wide ? std::span<const TileShape>(kWideShapes) : kNarrowShapes;

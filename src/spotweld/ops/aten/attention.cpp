@@ -171,7 +171,7 @@ class ScaledDotProduct {
       reject("the mask {} does not suit scores of sizes {}", to_string(mask), to_string(whole));
     const Value added = dtype == DType::Bool
                             ? select(mask.value(), queries.constant_like(0), kMasked)
- : mask.value(queries.dtype());
+                            : mask.value(queries.dtype());
     return split(broadcast(added, whole));
   }
 

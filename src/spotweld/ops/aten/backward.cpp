@@ -53,7 +53,8 @@ class Forward {
   /// The operand whose gradient is wanted. Any value will do if the op is linear in it.
   void watch(size_t i, Value value, const Layout& like) {
     if (!is_float(value.dtype())) fail(ErrorKind::Unsupported, "differentiates integers");
-    call_.operands.at(i) = add(Tensor::fresh(tape_.watch(value), value.dtype(), copy_strides(like)));
+    call_.operands.at(i) =
+        add(Tensor::fresh(tape_.watch(value), value.dtype(), copy_strides(like)));
   }
   void watch(size_t i, const Tensor& x) { watch(i, x.value(), x.layout()); }
 
@@ -200,7 +201,8 @@ Results of_norm(const OpCall& op, const std::function<Value(Value)>& normalize, 
   const std::vector<Value> gradients = tape.gradients(y, op.tensor(0).value());
   Results results = gradient_like(op, gradients[0], x);
   for (size_t i = 1; i < 3; ++i) {
-    if (wanted[i] != 0) results.tensors.push_back(op.result(gradients[i], op.tensor(weight).dtype()));
+    if (wanted[i] != 0)
+      results.tensors.push_back(op.result(gradients[i], op.tensor(weight).dtype()));
   }
   return results;
 }
@@ -277,15 +279,15 @@ void add_backward_ops(Table& table) {
   add_all(elementwise, {"gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
                         "mish", "silu", "softplus", "softshrink"});
   add_all(of_adaptive_pooling, {"_adaptive_avg_pool2d", "_adaptive_avg_pool3d"});
-  add_all(by_input, {"avg_pool2d", "avg_pool3d",
-                     "glu", "huber_loss", "max_pool2d_with_indices", "max_pool3d_with_indices",
-                     "mse_loss", "nll_loss", "nll_loss2d", "reflection_pad1d", "reflection_pad2d",
-                     "reflection_pad3d", "replication_pad1d", "replication_pad2d",
-                     "replication_pad3d", "smooth_l1_loss"});
+  add_all(by_input,
+          {"avg_pool2d", "avg_pool3d", "glu", "huber_loss", "max_pool2d_with_indices",
+           "max_pool3d_with_indices", "mse_loss", "nll_loss", "nll_loss2d", "reflection_pad1d",
+           "reflection_pad2d", "reflection_pad3d", "replication_pad1d", "replication_pad2d",
+           "replication_pad3d", "smooth_l1_loss"});
   add_all(of_view, {"diagonal", "select.int", "slice.Tensor"});
-  add_all(of_resizing, {"upsample_bicubic2d", "upsample_bilinear2d", "upsample_linear1d",
-                        "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d",
-                        "upsample_trilinear3d"});
+  add_all(of_resizing,
+          {"upsample_bicubic2d", "upsample_bilinear2d", "upsample_linear1d", "upsample_nearest1d",
+           "upsample_nearest2d", "upsample_nearest3d", "upsample_trilinear3d"});
   add_all(of_sampling, {"grid_sampler_2d", "grid_sampler_3d"});
   table.add({"embedding_dense_backward"}, of_embedding);
   table.add({"convolution_backward"}, of_convolution, *table.find("convolution")->library);

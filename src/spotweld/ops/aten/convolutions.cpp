@@ -108,7 +108,8 @@ class Convolution {
       if (extra >= std::max(side.stride, side.dilation))
         reject("the output padding {} must be below the stride or the dilation", extra);
       side.after -= extra;
-      const int64_t left = (side.size - 1) * side.stride + side.reach() + 1 - side.before - side.after;
+      const int64_t left =
+          (side.size - 1) * side.stride + side.reach() + 1 - side.before - side.after;
       if (left == 0) op_.decline("eager's routes differ on an empty result");
       if (left <= 0)
         reject("the padding leaves nothing of the result for {}", to_string(op_.tensor(0)));
