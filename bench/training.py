@@ -10,7 +10,6 @@ function and the optimizer's step.
     training.py --curves         instead, how far 50 steps without dropout stray from eager's losses
 
   step     the median, in ms
-  outside  the part of it that is not in PyTorch's matrix products, convolutions and attention
   peak     how far the process's resident memory rises during a step, in MiB (Linux only)
 """
 
@@ -27,7 +26,6 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from breakdown import outside_library, seconds_by_part
 from scoreboard import require_vectorised_inductor
 
 STEPS = 50
@@ -92,10 +90,6 @@ def seconds(step):
     start = time.perf_counter()
     step()
     return time.perf_counter() - start
-
-
-def seconds_outside_library(step):
-    return outside_library(seconds_by_part(step))
 
 
 def peak_mebibytes(step):
@@ -170,7 +164,6 @@ def main():
         steps = trainers[name] = {side: trainer(build, side) for side in ("spotweld", *peers)}
         medians(seconds, steps, 2)
         show(name, "step", medians(seconds, steps, args.rounds), 1e3, peers)
-        show(name, "outside", medians(seconds_outside_library, steps, 5), 1e3, ["eager"])
     # Last, since it changes the allocator for good.
     for name, steps in trainers.items():
         show(name, "peak", medians(peak_mebibytes, steps, 3), 1, ["eager"])

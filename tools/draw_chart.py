@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Draws the README's chart from files that `bench/scoreboard.py --json` wrote.
+"""Draws the README's chart from a file that `bench/engines.py --json` wrote.
 
-draw_chart.py forward.json training.json sampling.json --output docs/speed.svg
+draw_chart.py engines.json --output docs/speed.svg
 """
 
 import argparse
@@ -12,75 +12,76 @@ import sys
 from pathlib import Path
 
 import matplotlib.style
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-TITLES = {
-    **dict.fromkeys(("pointwise", "reduction", "normalization"), "Forward"),
-    "training": "Forward and backward",
-    "model": "Whole models",
-}
-CAPTION = "Speed-up over the faster of eager PyTorch and Inductor, on a logarithmic scale"
+CAPTION = "Speed-up over eager PyTorch, on a logarithmic scale"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 # Middle tones, which have contrast with GitHub's light and dark backgrounds alike.
-INK, FASTER, SLOWER = "#737d88", "#2f81f7", "#d9822b"
+INK = "#737d88"
+ENGINES = {
+    "spotweld": ("Spotweld", "#2f81f7", "o"),
+    "inductor": ("Inductor", "#d9822b", "v"),
+    "frozen": ("Inductor, frozen", "#d9822b", "^"),
+    "onnxruntime": ("ONNX Runtime", "#3fa45b", "s"),
+    "openvino": ("OpenVINO", "#a371f7", "D"),
+}
 STYLE = {
     "font.size": 9,
-    "text.color": INK,
-    "ytick.labelcolor": INK,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
     "svg.fonttype": "none",  # Text stays text.
     "svg.hashsalt": "spotweld",  # The same rows give the same file.
 }
 
-Panel = tuple[str, dict[str, float]]  # A title, and each program's speed-up.
+Speedups = dict[str, dict[str, float]]  # By model, and then by engine.
 
 
-def read(paths: list[Path]) -> list[Panel]:
-    """A later file's row replaces an earlier one of the same name."""
-    panels: dict[str, dict[str, float]] = {}
-    for path in paths:
-        try:
-            for row in json.loads(path.read_text("utf-8-sig")):
-                if not 0 < row["speedup"] < math.inf:
-                    raise ValueError(f"{row['name']} has the speed-up {row['speedup']}")
-                title = TITLES.get(row["group"], row["group"].capitalize())
-                panels.setdefault(title, {})[row["name"]] = row["speedup"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            sys.exit(f"{path}: cannot read the scoreboard's rows: {type(error).__name__}: {error}")
-    if not panels:
-        sys.exit("The files have no rows.")
-    return list(panels.items())
+def read(path: Path) -> Speedups:
+    models: Speedups = {}
+    try:
+        for row in json.loads(path.read_text("utf-8-sig")):
+            seconds = row["seconds"]
+            if not all(0 < x < math.inf for x in seconds.values()):
+                raise ValueError(f"{row['name']} has the times {seconds}")
+            models[row["name"]] = {
+                x: seconds["eager"] / seconds[x] for x in ENGINES if x in seconds
+            }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        sys.exit(f"{path}: cannot read the benchmark's rows: {type(error).__name__}: {error}")
+    if not models:
+        sys.exit(f"{path}: cannot read any rows.")
+    return models
 
 
-def draw_panel(axes: Axes, title: str, speedups: dict[str, float]) -> None:
-    """Bars start at the peer's speed, so that twice and half as fast are equally long."""
-    names, ratios = zip(*sorted(speedups.items(), key=lambda row: row[1]), strict=True)
-    bars = axes.barh(
-        [name.replace("_", " ") for name in names],
-        [ratio - 1 for ratio in ratios],
-        left=1,
-        color=[FASTER if ratio >= 1 else SLOWER for ratio in ratios],
-    )
-    axes.bar_label(bars, [f"{ratio:.2f}{TIMES}" for ratio in ratios], padding=3)
+def draw(models: Speedups) -> Figure:
+    """A line for each model, with a mark for each engine. The legend has their geometric means."""
+    figure = Figure((7.5, 0.26 * len(models) + 1.3), layout="constrained")
+    axes = figure.subplots()
+    for engine, (name, colour, marker) in ENGINES.items():
+        points = {y: x[engine] for y, x in enumerate(models.values()) if engine in x}
+        if not points:
+            continue
+        label = f"{name}: {statistics.geometric_mean(points.values()):.2f}{TIMES}"
+        is_ours = engine == "spotweld"
+        axes.scatter(
+            list(points.values()),
+            list(points),
+            s=60 if is_ours else 24,
+            marker=marker,
+            label=label,
+            edgecolors=colour,
+            facecolors=colour if is_ours else "none",
+        )
     axes.axvline(1, color=INK, linewidth=1)
-    mean = statistics.geometric_mean(ratios)
-    axes.set_title(f"{title}: geometric mean {mean:.2f}{TIMES}", size=9, weight="bold", loc="left")
-    axes.set(xscale="log", ylim=(-0.5, len(names) - 0.5), frame_on=False)
-    axes.xaxis.set_visible(False)
+    axes.set(xscale="log", xlabel=CAPTION, ylim=(len(models) - 0.5, -0.5), frame_on=False)
+    limits, ticks = axes.get_xlim(), [0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12]
+    axes.set_xticks(ticks, [f"{x:g}{TIMES}" for x in ticks])
+    axes.set_yticks(range(len(models)), [name.replace("_", " ") for name in models])
+    axes.set_xlim(limits)
+    axes.minorticks_off()
+    axes.grid(axis="y", color=INK, alpha=0.25)
     axes.tick_params(left=False)
-
-
-def draw(panels: list[Panel]) -> Figure:
-    """One panel under another, all on one scale."""
-    counts = [len(speedups) for _, speedups in panels]
-    figure = Figure((7.5, 0.17 * sum(counts) + 0.35 * len(panels) + 0.3), layout="constrained")
-    grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=counts)
-    for axes, panel in zip(grid.flat, panels, strict=True):
-        draw_panel(axes, *panel)
-    ratios = [ratio for _, speedups in panels for ratio in speedups.values()]
-    grid[0, 0].set_xlim(min(1, *ratios) / 1.35, max(2, *ratios) * 1.35)  # With room for labels.
-    figure.supxlabel(CAPTION, size=9)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, title="Geometric means")
     return figure
 
 
@@ -88,12 +89,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("file", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     args = parser.parse_args()
     with matplotlib.style.context(STYLE, after_reset=True):
         metadata = {"Title": CAPTION, "Date": None}
-        draw(read(args.files)).savefig(args.output, transparent=True, metadata=metadata)
+        draw(read(args.file)).savefig(args.output, transparent=True, metadata=metadata)
 
 
 if __name__ == "__main__":

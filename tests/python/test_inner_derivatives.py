@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import warnings
 
 import pytest
@@ -14,9 +15,10 @@ from torch.profiler import profile
 import spotweld
 from harness.agreement import counting
 from harness.gradients import leaf
+from harness.older_torch import skip_if_older
 from harness.samples import table_entries
 
-pytestmark = pytest.mark.own_target
+pytestmark = [pytest.mark.own_target, skip_if_older("the capture of autograd.grad")]
 
 ARITHMETIC = {"aten::" + x for x in "mm addmm bmm mul add tanh sum convolution sigmoid".split()}
 
@@ -31,7 +33,7 @@ def in_our_kernels():
 
 
 def mlp(*widths, activation=nn.Tanh):
-    pairs = zip(widths, widths[1:], strict=False)  # noqa: RUF007
+    pairs = itertools.pairwise(widths)
     layers = [layer for a, b in pairs for layer in (nn.Linear(a, b), activation())]
     return nn.Sequential(*layers[:-1]).double()
 
@@ -252,14 +254,14 @@ def running_norm(x, w):
 # By the backward op that each calls: the input's rank, and a function of it and of a vector.
 FORWARDS = {
     **{
-        f"{name}_backward": (2, lambda x, w, f=getattr(F, name): f(x * 2))
+        f"{name}_backward": (2, lambda x, w, name=name: getattr(F, name)(x * 2))
         for name in "elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu mish"
         " sigmoid silu softplus softshrink tanh".split()
     },
     **{
         f"{name}_loss_backward": (
             2,
-            lambda x, w, f=getattr(F, name + "_loss"): f(x, torch.ones_like(x)),
+            lambda x, w, name=name: getattr(F, name + "_loss")(x, torch.ones_like(x)),
         )
         for name in ("huber", "mse", "smooth_l1")
     },

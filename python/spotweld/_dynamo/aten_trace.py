@@ -14,6 +14,7 @@ from torch._C import _functorch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -168,11 +169,8 @@ class _Tracer(TorchDispatchMode):
             if torch.Tag.data_dependent_output in op.tags or "assert" in name:
                 raise _Untraceable
             return result  # A question about sizes.
-        if not all(map(is_dense, results)) or torch.Tag.dynamic_output_shape in op.tags:
-            if op is not aten.index.Tensor or any(
-                x.dtype == torch.bool for x in tensors_in(args[1])
-            ):
-                raise _Untraceable
+        if not all(map(is_dense, results)) or free_unbacked_symbols(results):
+            raise _Untraceable
         if name in METADATA_OPS:
             if name not in _RESHAPES_IN_PLACE or id(args[0]) in self._inputs:
                 raise _Untraceable

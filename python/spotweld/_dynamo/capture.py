@@ -25,8 +25,8 @@ def compile(
 ) -> Any:
     """Compiles a function or a module, as `torch.compile(program, backend="spotweld")` does.
 
-    It also captures calls of `torch.autograd.grad` and `backward`, and numbers and sizes that depend
-    on data. `settings` are those of `torch.compile`. Without a program it gives a decorator.
+    It also captures calls of `torch.autograd.grad` and `backward`, and numbers and sizes that
+    depend on data. `settings` are those of `torch.compile`. With no program it is a decorator.
     """
     if "backend" in settings:
         raise TypeError("spotweld.compile takes no backend. Use torch.compile for another.")

@@ -1,4 +1,4 @@
-"""Reports the code that Dynamo leaves to eager, or traces over and over. No backend is told of it."""
+"""Reports the code that Dynamo leaves to eager, or traces over and over."""
 
 import contextlib
 import os

@@ -195,7 +195,9 @@ class Recorder {
     }
     // A cotangent could not enter at an index map, or at a value that only the sweep computes.
     const bool is_map = graph_[id].is<prim::View>() || graph_[id].is<prim::Reshape>();
-    return is_map || (id >= forward_size_ && active_[id]) ? Saving::Impossible : Saving::Stored;
+    // What a rule builds again, under no op's name, it means to be recomputed.
+    const bool is_rebuilt = id >= forward_size_ && (active_[id] || graph_[id].origin < 0);
+    return is_map || is_rebuilt ? Saving::Impossible : Saving::Stored;
   }
 
   Port store(NodeId id) {

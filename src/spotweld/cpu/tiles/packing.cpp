@@ -67,10 +67,13 @@ void ProductEmitter::copy(const Span& columns, const Span& terms, const Panel& p
     f_.evaluate(column_cone_);
     Reg row = row_of(panel, terms, term);
     for (int v = 0; v < schedule.vectors; ++v) {
-      f_.values.inside(lanes_, columns.first + v * lanes, {lanes_, 1, masks[v]}, [&] {
-        f_.evaluate(column_cone_);
-        f_.store_vector(f_.values.vector(exprs.columns, 0), row, v);
-      });
+      // A load may read its first lane whatever the mask says, so that lane must be a column.
+      const Int column = columns.first + v * lanes;
+      f_.values.inside(lanes_, schedule.is_ragged ? column.min(columns.end - 1) : column,
+                       {lanes_, 1, masks[v]}, [&] {
+                         f_.evaluate(column_cone_);
+                         f_.store_vector(f_.values.vector(exprs.columns, 0), row, v);
+                       });
     }
   };
   const ExprNode& source = f_.kernel[column_load_ == kNoExpr ? exprs.columns : column_load_];
