@@ -188,7 +188,8 @@ def transforms(net):
         "jacrev": func.vmap(func.jacrev(net)),
         "jacfwd": func.vmap(func.jacfwd(net)),
         "hessian": func.vmap(func.hessian(scalar)),
-        "third order": func.vmap(func.jacfwd(func.jacrev(func.jacrev(scalar)))),
+        "third order, forward": func.vmap(func.jacfwd(func.jacfwd(func.jacfwd(scalar)))),
+        "third order, reverse": func.vmap(func.jacrev(func.jacrev(func.grad(scalar)))),
         "per sample": lambda x: func.vmap(func.grad(loss), (None, 0))(weights, x)["0.weight"],
     }
 
