@@ -196,7 +196,11 @@ void Recorder::record(const nb::tuple& arguments, std::span<nb::object> outputs,
   for (const int output : record_.outputs) results.append(outputs[output]);
   nb::list saved;
   for (const autodiff::Saved& each : record_.saved) {
-    nb::object tensor = tensor_at(each.port);
+    // Higher derivatives must pass through an overwritten argument too.
+    const auto written = stand_ins.find({each.port.side, each.port.index});
+    const bool is_written =
+        written != stand_ins.end() && each.port.side == autodiff::Port::Side::Output;
+    nb::object tensor = is_written ? written->second : tensor_at(each.port);
     if (each.is_tracked && !each.is_exclusive) tensor = tensor.attr("detach")();
     if (each.is_tracked) results.append(tensor);
     saved.append(tensor);

@@ -1,4 +1,4 @@
-// Joins plans to PyTorch's autograd graph, through the Function in spotweld/_autograd.py.
+// Joins plans to PyTorch's autograd graph, through the Function in spotweld/_torch/autograd.py.
 #pragma once
 #include <nanobind/nanobind.h>
 

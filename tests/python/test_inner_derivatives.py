@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import func, nn
 from torch.autograd import grad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import profile
 
 import spotweld
@@ -97,7 +98,50 @@ def test_requires_grad_inside_the_function(prepare):
         positions = prepare(positions)
         return -grad(net(positions).sum(), positions, create_graph=True)[0]
 
-    assert_trains_like_eager(forces, (torch.randn(30, 3).double(),), [*net.parameters()])
+    def compile(function):
+        return spotweld.compile(function, fullgraph=True)
+
+    positions = torch.randn(30, 3).double()
+    assert compile(forces)(positions).requires_grad
+    assert positions.requires_grad == (prepare is torch.Tensor.requires_grad_)
+    assert_trains_like_eager(forces, (positions,), [*net.parameters()], compile)
+    net.requires_grad_(False)
+    assert compile(forces)(torch.randn(30, 3).double()).requires_grad
+
+
+@pytest.mark.parametrize("between", ["zero_grad", "a branch", "nothing"])
+def test_a_step_trains_whatever_comes_before_backward(between):
+    ours, x = mlp(2, 8, 1), torch.randn(20, 2).double()
+    theirs = copy.deepcopy(ours)
+
+    def step(net, optimizer, x):
+        slope = grad(net(x.requires_grad_()).sum(), x, create_graph=True)[0]
+        loss = slope.square().mean()
+        if between == "zero_grad":
+            optimizer.zero_grad()
+        if between != "a branch" or not loss.isnan():
+            loss.backward()
+        optimizer.step()
+
+    for net, function in (ours, spotweld.compile(step)), (theirs, step):
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for _ in range(3):
+            function(net, optimizer, x.clone())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_backward_reaches_the_history_of_an_argument():
+    compiled, x = spotweld.compile(lambda y: (y * y.sin()).sum().backward()), leaf(5)
+    compiled(leaf(5))
+    compiled(x * 2)
+    torch.testing.assert_close(x.grad, grad((x * 2 * (x * 2).sin()).sum(), x)[0])
+
+
+def test_backward_can_create_a_graph():
+    x = leaf(5)
+    with pytest.warns(UserWarning, match="create_graph"):
+        spotweld.compile(lambda x: x.pow(3).sum().backward(create_graph=True))(x)
+    torch.testing.assert_close(grad(x.grad.sum(), x)[0], 6 * x)
 
 
 def test_forces_without_a_graph_need_no_gradient():
@@ -140,6 +184,17 @@ def cut_by_a_new_leaf(x, w):
     return grad((z * z * w).sum(), z)[0] * w
 
 
+def cut_by_a_view(x, w):
+    with torch.no_grad():
+        turned = w.view(3, 3).T
+    return grad((x.view(3, 3) @ turned).sin().sum(), x, create_graph=True)[0] * w
+
+
+def through_a_new_tensor(x, w):
+    totals = torch.zeros(3).double().index_add_(0, torch.arange(9) % 3, (x * w).sin())
+    return grad(totals.square().sum(), x, create_graph=True)[0]
+
+
 def by_an_intermediate(x, w):
     h = (x * w).exp()
     return grad((h[1:] * h[:-1] * w[1:]).sum(), h, create_graph=True)[0]
@@ -159,6 +214,8 @@ def through_writes(x, w):
         cut_by_no_grad,
         cut_by_not_creating_a_graph,
         cut_by_a_new_leaf,
+        cut_by_a_view,
+        through_a_new_tensor,
         by_an_intermediate,
     ],
 )
@@ -167,8 +224,30 @@ def test_gradients_flow_where_eagers_do(function):
     assert_trains_like_eager(function, args, args)
 
 
-def test_a_gradient_through_writes():
-    spotweld.testing.check(through_writes, leaf(9), leaf(9))
+def detached_in_place(x, w):
+    y = (x * w).sin()
+    return grad(y.sum(), x, create_graph=True)[0] * (y * 2).detach_()
+
+
+@pytest.mark.parametrize("function", [through_writes, detached_in_place])
+def test_gradients_around_changes_in_place(function):
+    assert spotweld.testing.check(function, leaf(9), leaf(9)).kernels
+
+
+def test_attention_and_convolutions_under_transforms():
+    def loss(w, x):
+        tokens = F.conv1d(x[None], w)[None]
+        return F.scaled_dot_product_attention(tokens, tokens, tokens).square().sum()
+
+    def per_sample(w, x):
+        return func.vmap(func.grad(loss), (None, 0))(w, x)
+
+    compiled, args = spotweld.compile(per_sample), (torch.randn(8, 3, 3), torch.randn(4, 3, 12))
+    with sdpa_kernel(SDPBackend.MATH):
+        want = per_sample(*args)
+    torch.testing.assert_close(compiled(*args), want, rtol=1e-3, atol=1e-3)
+    with in_our_kernels():
+        compiled(*args)
 
 
 def transforms(net):
@@ -341,10 +420,32 @@ def test_hooks_that_wait_for_an_accumulated_gradient_are_called():
     def step(w):
         (w * w.sin()).sum().backward()
 
-    w, calls = leaf(5), []
+    compiled, w, calls = spotweld.compile(step), leaf(5), []
+    compiled(w)
     w.register_post_accumulate_grad_hook(calls.append)
-    spotweld.compile(step)(w)
+    compiled(w)
     assert len(calls) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Spotweld cannot compile")
+def test_a_custom_function_under_nested_transforms():
+    class Cube(torch.autograd.Function):
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: x**3)
+
+        @staticmethod
+        def setup_context(context, inputs, output):
+            context.save_for_backward(*inputs)
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * 5 * context.saved_tensors[0] ** 2
+
+    def curvature(x):
+        return func.grad(lambda y: func.grad(lambda z: Cube.apply(z).sum())(y).sum())(x)
+
+    x = torch.arange(1.0, 4)
+    torch.testing.assert_close(spotweld.compile(curvature)(x), 10 * x)
 
 
 def test_a_custom_function_keeps_its_own_derivatives():
@@ -477,6 +578,8 @@ def test_explain_lists_what_was_not_captured():
     explanation = spotweld.explain(looping, torch.ones(3))
     assert [x.function for x in explanation.uncaptured] == ["looping"]
     assert "Ops left to PyTorch: 0" not in str(explanation)
+    nothing = spotweld.explain(torch.compiler.disable(broken), torch.ones(3))
+    assert nothing.uncaptured and "Ops left to PyTorch: 0" not in str(nothing)
 
 
 def test_check_takes_programs_that_differentiate():

@@ -15,13 +15,21 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from spotweld._dynamo.survey import METADATA_OPS, name_of
 from spotweld._dynamo.symbols import Symbols
 from spotweld._torch.dispatch_state import DispatchState
-from spotweld._torch.examples import SYMBOLIC, example_of, is_dense, storage_of, tensors_in
+from spotweld._torch.examples import (
+    SYMBOLIC,
+    example_of,
+    is_dense,
+    sizes_of,
+    storage_of,
+    tensors_in,
+)
 from spotweld._torch.probe import fake_mode_of, operands_of
 
 aten = torch.ops.aten
@@ -44,11 +52,13 @@ _RESHAPES_IN_PLACE = frozenset("squeeze_ t_ transpose_ unsqueeze_".split())
 _GIVE_ALL = frozenset(
     "convolution_backward grid_sampler_2d_backward grid_sampler_3d_backward".split()
 )
+_LONGEST_ATTENTION = 512  # Past this, its saved scores would outweigh all else.
 
 
 class AtenTrace(NamedTuple):
     module: fx.GraphModule
     records_gradients: bool  # Otherwise it must run without them.
+    marked: list[int]  # The arguments on which `requires_grad_` must be called first.
 
 
 class _Untraceable(Exception):
@@ -78,7 +88,7 @@ def _is_traceable(node: fx.Node) -> bool:
     if node.op == "placeholder":
         return isinstance(example, SYMBOLIC) or is_dense(example)
     if node.op == "call_method":
-        return "hook" not in name and name != "retain_grad"
+        return "hook" not in name and name not in ("retain_grad", "detach_")
     if node.op == "output" or name in _SWITCHES or node.target is torch.autograd.grad:
         return True
     owner = getattr(node.target, "__objclass__", node.target)
@@ -104,7 +114,8 @@ class _Tracer(TorchDispatchMode):
         # Keyed by identity, so the tensors are kept alive too.
         self._nodes: dict[int, tuple[torch.Tensor, fx.Node]] = {}
         self._inputs: dict[int, torch.Tensor] = {}
-        self._detached: set[int] = set()  # Aliases that have no part in their base's history.
+        self._detached: set[int] = set()  # Autograd may give these a history.
+        self._cut_off: set[int] = set()  # Views that have no part in their base's history.
         # By storage.
         self._tracked: dict[int, list[torch.Tensor]] = {}  # What may have got a history.
         self._written: set[int] = set()
@@ -112,10 +123,12 @@ class _Tracer(TorchDispatchMode):
         self._views: list[tuple[fx.Node, int]] = []
         self._cuts: list[fx.Node] = []
         self._has_untracked_writes = False
+        self._just_made: object = None  # By a factory, which detaches it on its way out.
         self._outer_grad_mode = torch.is_grad_enabled()
 
     def run(self) -> AtenTrace:
-        values = {x: self._add_input(x) for x in self._module.graph.find_nodes(op="placeholder")}
+        inputs = self._module.graph.find_nodes(op="placeholder")
+        values = {x: self._add_input(x) for x in inputs}
         try:
             self._interpret(values)
         finally:
@@ -123,25 +136,35 @@ class _Tracer(TorchDispatchMode):
         results = fx.map_arg(self._module.graph.output_node().args[0], values.__getitem__)
         observed = [x for x in tree_leaves(results) if isinstance(x, torch.Tensor)]
         observed += self._inputs.values()
-        records = any(not x.is_leaf or self._is_inner_leaf(x) for x in observed)
+        if any(map(self._is_inner_leaf, observed)):
+            raise _Untraceable
+        records = not all(x.is_leaf for x in observed)
         if torch.is_grad_enabled() != self._outer_grad_mode:
             raise _Untraceable
-        if records and (self._has_untracked_writes or any(map(self._is_inner_leaf, observed))):
+        if records and self._has_untracked_writes:
             raise _Untraceable
-        self._graph.output(tree_map(self._result, results))
+        output = self._graph.output(tree_map(self._result, results))
         self._tidy(records)
         with torch._C._DisableAutocast(), torch.set_grad_enabled(records):
             _add_examples(self._graph)
-        return AtenTrace(fx.GraphModule(self._module, self._graph), records)
+        # A result's only history may be a leaf that the graph makes, which the trace has cut off.
+        for ours, theirs in zip(tree_leaves(output.args[0]), tree_leaves(results), strict=True):
+            if (
+                isinstance(theirs, torch.Tensor)
+                and theirs.requires_grad > example_of(ours).requires_grad
+            ):
+                raise _Untraceable
+        marked = [i for i, x in enumerate(inputs) if _is_marked(x)]
+        return AtenTrace(fx.GraphModule(self._module, self._graph), records, marked)
 
     def _add_input(self, original: fx.Node) -> Any:
         node, example = self._graph.node_copy(original), example_of(original)
         self._symbols.note(example, node)
         if not isinstance(example, torch.Tensor):
             return example
-        real = original.meta["grapharg"].example
-        tensor = example.detach().requires_grad_(real.requires_grad)
-        node.meta["example_value"] = example.detach().requires_grad_(real.requires_grad)
+        is_tracked = original.meta["grapharg"].example.requires_grad or _is_marked(original)
+        tensor = example.detach().requires_grad_(is_tracked)
+        node.meta["example_value"] = example.detach().requires_grad_(is_tracked)
         self._nodes[id(tensor)], self._inputs[id(tensor)] = (tensor, node), tensor
         if tensor.requires_grad:
             self._tracked.setdefault(storage_of(tensor), []).append(tensor)
@@ -152,7 +175,8 @@ class _Tracer(TorchDispatchMode):
         with self, torch.autograd.set_multithreading_enabled(False):
             for node in calls:
                 self._meta = {x: node.meta.get(x) for x in ("stack_trace", "nn_module_stack")}
-                values[node] = _call(node, values)
+                with _attention_route(node):
+                    values[node] = _call(node, values)
 
     def __torch_dispatch__(
         self, op: OpOverload, types: object, args: Any = (), kwargs: Any = None
@@ -163,6 +187,8 @@ class _Tracer(TorchDispatchMode):
         if "output_mask" in (operands := operands_of(op, args, kwargs)) and op.namespace == "aten":
             mask = [i == 0 or x or name in _GIVE_ALL for i, x in enumerate(operands["output_mask"])]
             args = (*args[:-1], mask)
+            if op is aten.convolution_backward.default:
+                args = (*args[:3], [args[0].shape[1]], *args[4:])  # The sizes of a bias.
         result = op(*args, **kwargs)
         results = list(tensors_in(result))
         if any(x.is_meta for x in results) or not (results or op._schema.is_mutable):
@@ -178,13 +204,17 @@ class _Tracer(TorchDispatchMode):
                 getattr(aten, name[:-1]), "int" if name == "transpose_" else op._overloadname
             )
         self._add_call(op, args, kwargs, result)
+        self._just_made = (
+            result if "pin_memory" in operands and "to" not in name.split("_") else None
+        )
         return result
 
     def _alias(self, op: OpOverload, x: torch.Tensor) -> torch.Tensor:
         result: torch.Tensor = op(x)
         if id(x) in self._nodes:
             self._nodes[id(result)] = result, self._nodes[id(x)][1]
-            self._detached.add(id(result))
+            if x is not self._just_made:
+                (self._cut_off if id(x) in self._cut_off else self._detached).add(id(result))
             return result
         # A literal, such as torch.tensor([1, 2]).
         name = f"spotweld_literal_{len(self._nodes)}"
@@ -212,8 +242,8 @@ class _Tracer(TorchDispatchMode):
             return self._cuts[-1]
 
         for x in written:
-            self._has_untracked_writes |= self._needs_cut(x) or (
-                is_tracked and id(x) in self._detached
+            self._has_untracked_writes |= not self._passes_gradient(x) and (
+                is_tracked or self._shares_history(x)
             )
             self._written.add(storage_of(x))
             self._zeros.discard(storage_of(x))
@@ -226,7 +256,7 @@ class _Tracer(TorchDispatchMode):
         node = self._node(op, *tree_map(operand, (args, kwargs)))
         if op in (aten.view.default, aten._unsafe_view.default):
             self._views.append((node, storage_of(args[0])))
-        parts = result if isinstance(result, tuple | list) else [result]
+        parts: Any = result if isinstance(result, tuple | list) else [result]
         for position, x in enumerate(parts):
             if x is None:
                 continue
@@ -234,8 +264,8 @@ class _Tracer(TorchDispatchMode):
             self._nodes[id(x)] = x, part
             if is_tracked:
                 self._tracked.setdefault(storage_of(x), []).append(x)
-            if is_view and (id(args[0]) in self._detached or self._needs_cut(args[0])):
-                self._detached.add(id(x))
+            if is_view and not self._passes_gradient(args[0]):
+                self._cut_off.add(id(x))
 
     def _gives_zeros(self, op: OpOverload, args: Any) -> bool:
         """Forward mode gives each weight a tangent of zeros, which must not cost a product."""
@@ -246,9 +276,8 @@ class _Tracer(TorchDispatchMode):
         )
 
     def _passes_gradient(self, x: torch.Tensor) -> bool:
-        base = x._base if x._base is not None else x
-        has_history = x.requires_grad and not self._is_inner_leaf(base)
-        return torch.is_grad_enabled() and (has_history or id(x) not in self._detached)
+        is_cut = id(x) in self._cut_off or (id(x) in self._detached and x.grad_fn is None)
+        return torch.is_grad_enabled() and not is_cut
 
     def _is_inner_leaf(self, x: torch.Tensor) -> bool:
         """Its gradient is of use only inside the graph."""
@@ -289,6 +318,24 @@ class _Tracer(TorchDispatchMode):
         for cut in () if records else self._cuts:
             cut.replace_all_uses_with(cut.all_input_nodes[0])
         self._graph.eliminate_dead_code()
+
+
+def _attention_route(node: fx.Node) -> contextlib.AbstractContextManager[object]:
+    """Short attention is traced as products, which have kernels and derivatives of any order."""
+    examples = (x for input in node.all_input_nodes for x in tensors_in(example_of(input)))
+    is_short = "attention" in name_of(node) and all(
+        size <= _LONGEST_ATTENTION for x in examples if x.dim() > 2 for size in sizes_of(x)[:-1]
+    )
+    return sdpa_kernel(SDPBackend.MATH) if is_short else contextlib.nullcontext()
+
+
+def _is_marked(input: fx.Node) -> bool:
+    """Whether the graph makes it require a gradient. It must do so before any other use."""
+    users = (x for x in sorted(input.users) if name_of(x) not in ("size", "stride"))
+    marks = [name_of(x) == "requires_grad_" for x in users]
+    if any(marks) and not marks[0]:
+        raise _Untraceable
+    return any(marks)
 
 
 def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from spotweld import _core
-from spotweld._dynamo import derivatives, uncaptured
+from spotweld._dynamo import derivatives, tensor_methods, uncaptured
 from spotweld._dynamo.checkpoints import Checkpointable
 from spotweld._dynamo.higher_order import Traced, replacements
 from spotweld._dynamo.host_graph import HostGraph
@@ -21,6 +21,8 @@ from spotweld._torch.examples import example_of, tensors_in
 
 # They choose CUDA graphs and searches for matrix products, so here all mean the same.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+tensor_methods.install()
 
 
 @uncaptured.watched
@@ -36,15 +38,15 @@ def backend(
     if mode not in _MODES:
         raise ValueError(f"torch.compile has no mode {mode!r}. It has: {', '.join(_MODES)}.")
     chosen = current_options().updated(options or {})
-    function, _ = compile_frame(module, example_inputs, chosen, lambda region: region.core.run)
+    function, _ = compile_frame(module, chosen, lambda region: region.core.run)
     return function
 
 
 def compile_frame(
-    module: fx.GraphModule, inputs: Sequence[object], options: Options, *args: Any, **kwargs: Any
+    module: fx.GraphModule, options: Options, *args: Any, **kwargs: Any
 ) -> tuple[Callable[..., Any], list[Fallback]]:
     """`compile_graph`, for a graph that comes straight from Dynamo and may take derivatives."""
-    trace = derivatives.spelled_out(module, inputs) if options.enabled else None
+    trace = derivatives.spelled_out(module) if options.enabled else None
     if trace is None:
         return compile_graph(module, options, *args, **kwargs)
     with torch._C._DisableAutocast(), torch.set_grad_enabled(trace.records_gradients):

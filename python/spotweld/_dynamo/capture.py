@@ -33,9 +33,8 @@ def compile(
     current_options().updated(options or {})  # Reports a mistake here, and not from inside Dynamo.
     if program is None:
         return functools.partial(compile, options=options, **settings)
-    compiled = torch.compile(
-        program, backend=_backend, options=dict(options or {}) or None, **settings
-    )
+    given: Any = dict(options) if options else None
+    compiled = torch.compile(program, backend=_backend, options=given, **settings)
     if not isinstance(compiled, torch.nn.Module):
         return capturing(compiled)
     if compiled is not program:

@@ -104,11 +104,13 @@ class Checkpointable:
         pack = host.checkpoint_hook()
         if pack is None:
             return self._compiled(*args)
+        if host.interception() or host.is_anomaly_enabled():
+            return self._traced(*args)
         self._fuses &= getattr(pack, "__qualname__", "").startswith("_checkpoint_hook.")
         if self._fuses and self._places is None:
             self._places = _count_saved(self._traced, args)
             self._fuses = self._places is not None
-        if not self._fuses or host.interception() or host.is_anomaly_enabled():
+        if not self._fuses:
             return self._traced(*args)
         nothing = torch.empty(0, device="cpu")
         for _ in range(self._places or 0):
@@ -146,7 +148,11 @@ def _count_saved(function: Function, args: Sequence[Any]) -> int | None:
     try:
         fakes = [mode.from_tensor(x) if isinstance(x, torch.Tensor) else x for x in args]
         versions = [x._version for x in filter(_has_version, fakes)]
-        with _apart_from_the_call(), mode, saved_tensors_hooks(lambda x: saved.append(None), id):
+        with (
+            _apart_from_the_call(),
+            mode,
+            saved_tensors_hooks(lambda x: saved.append(None), lambda x: x),
+        ):
             function(*fakes)
     except Exception:  # Fake tensors raise every kind.
         return None

@@ -9,7 +9,6 @@ from torch._dynamo.exc import SkipFrame
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
-from spotweld import _core
 from spotweld._dynamo.aten_trace import AtenTrace, trace_to_aten
 from spotweld._dynamo.survey import name_of
 
@@ -18,14 +17,12 @@ Function = Callable[..., Any]
 _TRANSFORMS = {"_grad_increment_nesting", "_jvp_increment_nesting", "_vmap_increment_nesting"}
 
 
-def spelled_out(module: fx.GraphModule, inputs: Sequence[object]) -> AtenTrace | None:
+def spelled_out(module: fx.GraphModule) -> AtenTrace | None:
     """The graph with its `autograd.grad` calls and torch.func transforms as plain ATen ops."""
-    nodes = module.graph.nodes
-    if any(getattr(inputs[i], "_post_accumulate_grad_hooks", None) for i in _accumulated(module)):
-        raise SkipFrame("a backward pass in Dynamo's graph would not call a parameter's hooks")
-    if not any(x.target is torch.autograd.grad or name_of(x) in _TRANSFORMS for x in nodes):
-        return None
-    return trace_to_aten(module)
+    names = {name_of(node) for node in module.graph.nodes}
+    if names & _TRANSFORMS and "autograd_function_apply" in names:
+        raise SkipFrame("Dynamo's form of an autograd.Function is wrong under nested transforms")
+    return trace_to_aten(module) if names & _TRANSFORMS or _grad_calls(module) else None
 
 
 class Differentiating:
@@ -34,15 +31,11 @@ class Differentiating:
     def __init__(self, module: fx.GraphModule, trace: AtenTrace, compiled: Function) -> None:
         self._compiled, self._records = compiled, trace.records_gradients
         self._original = module.forward
-        self._sources = _positions(module, module.graph.nodes)
-        self._accumulated = _accumulated(module)
+        self._sources, self._marked = _sources_of(module), trace.marked
 
     def __call__(self, *args: Any) -> Any:
-        if any(args[i]._post_accumulate_grad_hooks for i in self._accumulated):
-            raise _core.UnsupportedError(
-                "a parameter has gained a hook since this backward pass was compiled. Register"
-                " hooks before the first call, or call torch.compiler.reset()"
-            )
+        for position in self._marked:
+            args[position].requires_grad_()
         if forward_ad._current_level >= 0 or (self._sources and self._is_entangled(args)):
             return self._original(*args)
         with torch._C._DisableAutocast(), torch.set_grad_enabled(self._records):
@@ -70,15 +63,12 @@ def _history_of(nodes: set[Any]) -> Iterator[tuple[Any, int]]:
                 pending.append(edge[0])
 
 
-def _accumulated(module: fx.GraphModule) -> list[int]:
-    """Dynamo turns `backward` into `grad`, and only the source line tells the two apart."""
-    calls = module.graph.find_nodes(op="call_function", target=torch.autograd.grad)
-    lines = {x: (x.meta.get("stack_trace") or "").rpartition('File "')[2] for x in calls}
-    return _positions(module, [x for x in calls if "backward(" in lines[x]])
+def _grad_calls(module: fx.GraphModule) -> list[fx.Node]:
+    return [x for x in module.graph.nodes if x.target is torch.autograd.grad]
 
 
-def _positions(module: fx.GraphModule, nodes: Any) -> list[int]:
-    """Of the graph's arguments that the `grad` calls among the nodes differentiate by."""
-    calls = (x for x in nodes if x.target is torch.autograd.grad)
+def _sources_of(module: fx.GraphModule) -> list[int]:
+    """The positions of the graph's arguments that its `grad` calls differentiate by."""
+    calls = _grad_calls(module)
     sources = tree_leaves([x.args[1] if len(x.args) > 1 else x.kwargs["inputs"] for x in calls])
     return [i for i, x in enumerate(module.graph.find_nodes(op="placeholder")) if x in sources]

@@ -100,11 +100,12 @@ def _is_weight(node: fx.Node) -> bool:
 
 def location_of(node: fx.Node) -> str:
     """The innermost line of the user's own, or else of one of PyTorch's layers, and its module."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")[::-1]
-    own = (x for x in frames if not x[0].startswith((_PYTORCH, _SPOTWELD)))
+    stack = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [x for x in reversed(stack) if not x[0].startswith(_SPOTWELD)]
+    own = (x for x in frames if not x[0].startswith(_PYTORCH))
     layers = (x for x in frames if x[0].startswith(_PYTORCH + "nn"))
     file, line = next(itertools.chain(own, layers, frames), (None, None))
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {"": ("", None)}).values()]
     module = _ROOT.sub("", _ITEM.sub(r".\1", paths[-1]))
     place = f"{os.path.basename(file)}:{line}" if file else ""
-    return f"{place}, in {module}" if place and module else place
+    return f"{place}, in {module}" if module else place

@@ -61,7 +61,7 @@ def detach_size_queries(graph: fx.Graph) -> None:
         example = example_of(query)
         whole = isinstance(example, torch.Size)
         sizes = example if whole else [example]
-        symbolic = [size.node for size in sizes if isinstance(size, torch.SymInt)]
+        symbolic: list[Any] = [size.node for size in sizes if isinstance(size, torch.SymInt)]
         # Dynamo replaces a size that depends on data by what the program is about to check it for.
         if example is None or any(free_unbacked_symbols(size._expr) for size in symbolic):
             continue

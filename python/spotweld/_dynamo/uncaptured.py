@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch._dynamo
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.utils import graph_break_reasons
 
@@ -49,11 +50,22 @@ def watched(backend: Backend) -> Backend:
     return backend
 
 
+def is_ours(backend: Any) -> bool:
+    """For a backend as Dynamo has wrapped it."""
+    backend = _innermost(backend)
+    return getattr(getattr(backend, "compiler_fn", backend), "_dynamo_backend_init", None) is watch
+
+
+def _innermost(backend: Any) -> Any:
+    while hasattr(backend, "_torchdynamo_orig_backend"):
+        backend = backend._torchdynamo_orig_backend
+    return backend
+
+
 def watch() -> None:
     """Must be repeated after torch.compiler.reset(), which forgets every callback."""
-    handler = torch._dynamo.callback_handler
-    if _after_tracing not in handler.end_callbacks:
-        handler.register_end_callback(_after_tracing)
+    if _after_tracing not in callback_handler.end_callbacks:
+        callback_handler.register_end_callback(_after_tracing)
 
 
 @contextlib.contextmanager
@@ -71,11 +83,8 @@ def listing(frames: list[Uncaptured], breaks: list[Uncaptured]) -> Iterator[None
 
 def _after_tracing(event: Any) -> None:
     tracing = _tracing_state()
-    backend = tracing.get("compiler_fn")
-    while hasattr(backend, "_torchdynamo_orig_backend"):
-        backend = backend._torchdynamo_orig_backend
-    ours = getattr(backend, "compiler_fn", backend)
-    if getattr(ours, "_dynamo_backend_init", None) is not watch or tracing["one_graph"]:
+    backend = _innermost(tracing.get("compiler_fn"))
+    if not is_ours(backend) or tracing["one_graph"]:
         return
     code: types.CodeType = tracing["code"]
     options = getattr(backend, "kwargs", {}).get("options", {})
@@ -86,15 +95,17 @@ def _after_tracing(event: Any) -> None:
     if isinstance(error, Unsupported):
         later(_report_uncaptured, code, error, strict)
     elif error is None and traces == torch._dynamo.config.recompile_limit:
-        later(_report_retracing, code, traces, tracing.get("recompile_reason"))
+        later(_report_retracing, code, traces, tracing.get("recompile_reason"), strict)
 
 
-def _report_retracing(code: types.CodeType, traces: int, reason: str | None) -> None:
+def _report_retracing(code: types.CodeType, traces: int, reason: str | None, strict: bool) -> None:
     message = (
         f"Dynamo has traced {_plain_name(code.co_name)} {traces} times, and will soon leave it to"
         f" PyTorch. The last cause was: {reason or 'its arguments changed'}. Pass a value that"
         " changes as a tensor, or compile with dynamic=True."
     )
+    if strict:
+        raise _Forbidden(f"strict forbids this: {message}")
     _say(code, "again", message)
 
 
@@ -121,7 +132,8 @@ def _report_uncaptured(code: types.CodeType, error: Unsupported, strict: bool) -
 def _located(stack: Sequence[traceback.FrameSummary], message: str) -> Uncaptured | None:
     """At the innermost line of the user's own, if there is one."""
     for frame in reversed(stack):
-        if not frame.filename.startswith(_LIBRARIES):
+        is_standard = os.path.dirname(frame.filename) == os.path.dirname(os.__file__)
+        if not is_standard and not frame.filename.startswith(_LIBRARIES):
             place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
             return Uncaptured(_plain_name(frame.name), place, _summary(message))
     return None

@@ -124,6 +124,7 @@ class Explainer:
         self.reports: list[_core.KernelReport] = []  # Forward and backward, in full.
         self.flow: FlowRecorder | None = None  # Is told each step, if it is set.
         self.plans_backward = plans_backward
+        self.has_run_a_graph = False  # One of Dynamo's.
         self.wants_reports = True  # Otherwise it notes only `seconds`.
         self.seconds: list[float] = []  # Of each kernel that ran on the CPU.
         # Reported, and about to run.
@@ -135,7 +136,6 @@ class Explainer:
         witness = self._witness if self.flow else None
         function, fallbacks = compile_frame(
             module,
-            inputs,
             options,
             self._reporting,
             anticipates=self.preview is None,
@@ -143,6 +143,7 @@ class Explainer:
         )
 
         def run(*arguments: object) -> Any:
+            self.has_run_a_graph = True
             if self.wants_reports:
                 self.explanation.fallbacks += fallbacks
             if self.flow:
@@ -254,6 +255,14 @@ def explain_for(
     ):
         with listing(explainer.explanation.uncaptured, explainer.explanation.graph_breaks):
             _core.observe(explainer, lambda: results.append(function(*args, **kwargs)))
+        if (
+            jitted is None
+            and not explainer.has_run_a_graph
+            and not explainer.explanation.uncaptured
+        ):
+            name = getattr(program, "__name__", type(program).__name__)
+            nothing = Uncaptured(name, "all of it", "Dynamo captured no op")
+            explainer.explanation.uncaptured.append(nothing)
         explainer.explanation.svg = flow.draw(results)
         explainer.flow = None  # Dynamo's cache keeps the explainer.
         if measure:

@@ -3,6 +3,7 @@
 That code takes longer than a small model does. It still runs for each new set of shapes.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,8 @@ def _gatherer(module: nn.Module, inputs: list[fx.Node]) -> Callable[..., Any]:
     values = {node: graph.placeholder(node.name) for node in inputs if node.op == "placeholder"}
 
     def member(owner: str, store: str, name: str) -> fx.Node:
-        return fx.Proxy(graph.call_function(getattr, (module_at(owner), store)))[name].node
+        members = graph.call_function(getattr, (module_at(owner), store))
+        return graph.call_function(operator.getitem, (members, name))
 
     def module_at(path: str) -> fx.Node:
         if path not in owners:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from spotweld import _core
@@ -108,7 +108,9 @@ def _redraw(op: OpOverload, operands: dict[str, Any], result: object) -> bool:
     if not isinstance(fragment, Fragment):
         return False
     region = _core.Region(HOST, fragment.program, Options().for_core(), [], _refuse)
-    _overwrite(results, region.run(*(inputs[x] for x in fragment.sources if isinstance(x, int))))
+    with _disable_current_modes():
+        drawn = region.run(*(inputs[x] for x in fragment.sources if isinstance(x, int)))
+        _overwrite(results, drawn)
     return True
 
 

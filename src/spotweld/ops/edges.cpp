@@ -116,6 +116,8 @@ Returned Edges::return_result(Ref ref) {
 void Edges::note_uses(const Call& call) {
   if (!is_recorded_) return;
   const auto results = std::span(frame_.values).last(static_cast<size_t>(call.result_count));
+  if (const auto* target = may_mutate(call) ? std::get_if<Ref>(&call.operands[0].value) : nullptr)
+    writes_.emplace(&tensor_at(target->id).storage(), frame_.call);
   for_each_ref(call.operands, [&](Ref ref) {
     const auto* tensor = std::get_if<Tensor>(&frame_.values[static_cast<size_t>(ref.id)]);
     if (tensor == nullptr || !tensor->is_view()) return;
@@ -128,18 +130,27 @@ void Edges::note_uses(const Call& call) {
 }
 
 void Edges::require_unused_views(const std::vector<Ref>& results) {
-  std::map<int, std::vector<NodeId>> used;  // By call.
+  std::multimap<int, const Tensor*> used;  // By call.
   for (const Ref ref : results) {
-    const Tensor& tensor = tensor_at(ref.id);
-    const auto use = first_uses_.find(tensor.identity());
+    const auto use = first_uses_.find(tensor_at(ref.id).identity());
     if (use != first_uses_.end() && !private_.contains(ref.id))
-      used[use->second].push_back(tensor.storage().read(tensor.layout()).id());
+      used.emplace(use->second, &tensor_at(ref.id));
   }
   if (used.empty()) return;
+  std::vector<NodeId> views;
+  for (const auto& [call, view] : used) views.push_back(view->storage().read(view->layout()).id());
   const std::vector<bool> active = find_active(frame_.graph, boundary_);
-  for (const auto& [call, views] : used) {
-    if (std::ranges::any_of(views, [&](NodeId view) { return active[view]; }))
-      throw SplitError({Split::Kind::Boundary, call}, "reads a view that the caller gets too");
+  auto node = views.begin();
+  for (const auto& [call, view] : used) {
+    if (!active[*node++]) continue;
+    // A write makes autograd derive each view from the base again, which a later piece cannot see.
+    const auto [first, last] = writes_.equal_range(&view->storage());
+    const auto write =
+        std::find_if(first, last, [at = call](const auto& each) { return each.second >= at; });
+    if (write != last)
+      throw SplitError({Split::Kind::Delegated, write->second},
+                       "writes under a view that the caller gets too");
+    throw SplitError({Split::Kind::Boundary, call}, "reads a view that the caller gets too");
   }
 }
 

@@ -48,6 +48,7 @@ class Edges {
   std::map<int, int> sharers_;                        // How many arguments name each base.
   std::map<const Storage*, int> outputs_;
   std::map<Tensor::Identity, int> first_uses_;  // The first call that reads each view.
+  std::multimap<const Storage*, int> writes_;   // The calls, in order.
   Boundary boundary_;
 };
 

@@ -61,8 +61,9 @@ int64_t run_of(const Group& group, const Sink& sink, const Position& position, s
   int64_t run = 1;
   for (size_t d = dim + 1; d-- > 0;) {
     const AxisSet axis = axis_with_step(group, address, run);
-    if (is_subset(axis, group.space.axes_of({position[d]})))
-      run *= static_cast<int64_t>(group.space.volume(axis));
+    const AxisSet own = group.space.axes_of({position[d]});
+    if (is_subset(axis, own)) run *= static_cast<int64_t>(group.space.volume(axis));
+    if (own != 0 && own != axis) break;  // The rest of this dimension lies elsewhere.
   }
   return run;
 }

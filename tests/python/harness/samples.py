@@ -125,6 +125,8 @@ def _samples(dtype):
         norm = line, *channels, *statistics, training, 0.1, 1e-5
         yield "batch_norm instance_norm", (*norm, False)
         yield "native_batch_norm _native_batch_norm_legit", norm
+        if not norm[5]:
+            yield "_native_batch_norm_legit_no_training", (*norm[:5], *norm[6:])
     for rank, source in enumerate([line, image, volume], 1):
         windows = f"max_pool{rank}d max_pool{rank}d_with_indices avg_pool{rank}d"
         yield windows, (source, [2] * rank, [1] * rank, [1] * rank)
@@ -137,6 +139,7 @@ def _samples(dtype):
             (f"{blending} {'upsample_bicubic2d' * (rank == 2)}", (rank == 1,)),
         ):
             yield names, (source, [5] * rank, *corners), (source, None, *corners, [2.0] * rank)
+    yield "copy", (x, turned()), (turned(), real(1))
     yield "cosine_similarity", (x, turned())
     yield "_weight_norm", (real(2, 3), real(2, 1), 0), (real(2, 3), real(), -1)
     yield "mse_loss smooth_l1_loss huber_loss", (x, turned()), (x, turned(), 0)

@@ -234,3 +234,11 @@ def test_winograd_leaves_other_convolutions_alone(case):
     operands = tensors(*shapes)
     results = [Compiled("traced", function, operands, winograd=x)(*operands) for x in (True, False)]
     assert torch.equal(*results)
+
+
+def test_a_shuffle_does_not_narrow_the_tiles():
+    def function(x, w):
+        return F.pixel_shuffle(F.conv2d(x, w, padding=1), 2)
+
+    compiled = assert_generated(function, torch.randn(1, 16, 12, 12), torch.randn(64, 16, 3, 3))
+    assert compiled.explanation.kernels[-1].ops == ["pixel_shuffle"]

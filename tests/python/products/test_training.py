@@ -1,11 +1,13 @@
 """Whole training steps: attention's gradients, and a backward pass that is cut into stages."""
 
 import copy
+import functools
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import spotweld
 from harness.contractions import aten_kernels, each
@@ -51,6 +53,58 @@ def test_attention_saves_no_scores(dropout):
     q, k, v = (leaf(2, 4, 256, 16, dtype=torch.float32) for _ in range(3))
     y = compiled(attend(dropout_p=dropout))(q, k, v, None)
     assert 0 < sum(x.nbytes for x in y.grad_fn.saved_tensors) <= 4 * q.nbytes
+
+
+def masked(rank):
+    def function(x, mask):
+        tokens = x.view(*[1] * (rank - 3), 4, 6, 8) * 2
+        return F.scaled_dot_product_attention(tokens, tokens, tokens, mask)
+
+    return function
+
+
+@each(
+    {
+        "matmul": (lambda w, x: x.transpose(0, 1) @ w[0], torch.randn(4, 5, 6)),
+        "linear": (lambda w, x: F.linear(x.transpose(0, 1), w[0]), torch.randn(4, 5, 8)),
+        "uneven padding": (lambda w, x: F.conv1d(x, w, padding="same"), torch.randn(2, 6, 20)),
+        "boolean mask": (masked(4), torch.ones(6, 6, dtype=torch.bool).tril()),
+        "mask of rank 3": (masked(3), torch.randn(6, 6)),
+    }
+)
+@pytest.mark.filterwarnings("ignore:Using padding")
+def test_what_eager_copies_may_be_overwritten_before_the_backward_pass(case):
+    function, operand = case
+    weight = leaf(4, 6, 8, dtype=torch.float32)
+
+    def gradient(program):
+        x = operand.clone()
+        y = program(weight, x)
+        x.fill_(1)
+        return torch.autograd.grad(y.sin().sum(), weight)
+
+    torch.testing.assert_close(
+        gradient(compiled(function)), gradient(function), rtol=1e-4, atol=1e-4
+    )
+
+
+def test_a_selective_checkpoint_around_compiled_code():
+    def function(x, w):
+        return ((x @ w).tanh() @ w.T).sin()
+
+    keep_products = functools.partial(
+        create_selective_checkpoint_contexts, [torch.ops.aten.mm.default]
+    )
+    args = leaf(40, 40), leaf(40, 40)
+    y = checkpoint(
+        torch.compile(function, backend="spotweld"),
+        *args,
+        use_reentrant=False,
+        context_fn=keep_products,
+    )
+    torch.testing.assert_close(
+        torch.autograd.grad(y.sum(), args), torch.autograd.grad(function(*args).sum(), args)
+    )
 
 
 class Residual(nn.Module):

@@ -17,7 +17,7 @@
 namespace spotweld::ops {
 namespace {
 
-constexpr Library kLibrary{"attention ops", true};
+constexpr Library kAttention{"attention ops", true};
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 /// The backward pass holds one call's scores in its workspace.
 constexpr int64_t kLongestInTraining = 512;
@@ -121,7 +121,7 @@ class ScaledDotProduct {
                               split(value_.operand())};
     // Eager's other route saves scaled copies, so the user may overwrite these two.
     for (Value& x : std::span(inputs).first(is_flash ? 0 : 2)) x = distinct(x);
-    if (formula.has_mask) inputs.push_back(additive_mask(inputs[0], inputs[1]));
+    if (formula.has_mask) inputs.push_back(additive_mask(inputs[0], inputs[1], is_flash));
     if (dropped_ > 0) inputs.push_back(op_.draw_seed());
     Value y = formula.recomputed_for_gradients(inputs);
     y = reshape(y, joined(y.sizes()));
@@ -155,7 +155,7 @@ class ScaledDotProduct {
            (!op_.has(3) || op_.tensor(3).rank() == 2 || op_.tensor(3).rank() == query_.rank());
   }
 
-  Value additive_mask(Value queries, Value keys) const {
+  Value additive_mask(Value queries, Value keys, bool is_flash) const {
     Dims stacks = keys.sizes();
     stacks.end()[-2] = 1;
     Dims sizes = broadcast_sizes(queries.sizes(), stacks);
@@ -172,7 +172,9 @@ class ScaledDotProduct {
     const Value added = dtype == DType::Bool
                             ? select(mask.value(), queries.constant_like(0), kMasked)
                             : mask.value(queries.dtype());
-    return split(broadcast(added, whole));
+    // Eager saves the user's own mask only there.
+    const bool is_saved = is_flash && dtype != DType::Bool;
+    return split(broadcast(is_saved ? added : distinct(added), whole));
   }
 
   const OpCall& op_;
@@ -226,9 +228,8 @@ class MultiHead {
   }
 
   Value output(Value weights, Value values) const {
-    const Dims sizes = values.sizes();
-    const Value heads = rounded(matmul(weights, projected(values, 2)));
-    return layer(reshape(permute(heads, {0, 2, 1, 3}), sizes), at_.sizes + 4);
+    const Value heads = permute(rounded(matmul(weights, projected(values, 2))), {0, 2, 1, 3});
+    return layer(reshape(heads, values.sizes()), at_.sizes + 4);
   }
 
  private:
@@ -308,9 +309,9 @@ Tensor encoder_layer(const OpCall& op) {
 void add_attention(Table& table) {
   table.add(
       {"scaled_dot_product_attention"}, [](const OpCall& op) { return ScaledDotProduct(op).run(); },
-      kLibrary);
-  table.add({"_native_multi_head_attention"}, multi_head_attention, kLibrary);
-  table.add({"_transformer_encoder_layer_fwd"}, encoder_layer, kLibrary);
+      kAttention);
+  table.add({"_native_multi_head_attention"}, multi_head_attention, kAttention);
+  table.add({"_transformer_encoder_layer_fwd"}, encoder_layer, kAttention);
 }
 
 }  // namespace spotweld::ops

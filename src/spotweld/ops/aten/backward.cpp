@@ -58,9 +58,10 @@ class Forward {
   }
   void watch(size_t i, const Tensor& x) { watch(i, x.value(), x.layout()); }
 
-  std::vector<Value> gradients() {
+  std::vector<Value> gradients() { return gradients(backward_.tensor(0).value()); }
+  std::vector<Value> gradients(Value cotangent) {
     const Tensor y = op_table().find(call_.op)->decompose(OpCall(frame_, call_)).tensors.front();
-    return tape_.gradients(y.value(), backward_.tensor(0).value());
+    return tape_.gradients(y.value(), cotangent);
   }
 
  private:
@@ -97,8 +98,8 @@ Decomposition elementwise(std::string forward) {
   return [forward = std::move(forward)](const OpCall& op) {
     const Elementwise x(op, {op.tensor(0), op.tensor(1)}, Takes::Floats);
     Forward call(op, forward);
-    call.watch(0, op.tensor(1));
-    return x.result(call.gradients()[0]);
+    call.watch(0, broadcast(op.tensor(1).value(), x.sizes()), Layout::contiguous(x.sizes()));
+    return x.result(call.gradients(broadcast(x[0], x.sizes()))[0]);
   };
 }
 

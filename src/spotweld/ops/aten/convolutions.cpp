@@ -1,6 +1,7 @@
 // Convolutions in 1, 2 and 3 dimensions. Each is one contraction over windows of the padded input.
 #include "spotweld/autodiff/contractions.h"
 #include "spotweld/ir/builder.h"
+#include "spotweld/ir/derivative.h"
 #include "spotweld/ops/promotion.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/strides.h"
@@ -10,10 +11,10 @@
 namespace spotweld::ops {
 namespace {
 
-constexpr Library kLibrary{"convolutions"};
+constexpr Library kConvolutions{"convolutions"};
 
 /// Where an op's schema has each parameter. The input, weight and bias always come first.
-struct Positions {
+struct ConvolutionSchema {
   size_t dilation;
   size_t groups;
   size_t output_padding = 0;  ///< 0 for none.
@@ -33,7 +34,7 @@ struct Side {
 
 class Convolution {
  public:
-  Convolution(const OpCall& op, size_t count, Positions at, bool is_transposed)
+  Convolution(const OpCall& op, size_t count, ConvolutionSchema at, bool is_transposed)
       : op_(op),
         input_(op.tensor(0)),
         weight_(op.tensor(1)),
@@ -91,7 +92,7 @@ class Convolution {
     return value;
   }
 
-  Side side_at(size_t i, size_t count, Positions at) const {
+  Side side_at(size_t i, size_t count, ConvolutionSchema at) const {
     Side side{input_.size(2 + i), weight_.size(2 + i), parameter(3, "stride", i, count, 1),
               parameter(at.dilation, "dilation", i, count, 1)};
     if (!op_.call().op.ends_with(".padding")) {
@@ -193,6 +194,9 @@ class Convolution {
   Value gathered() const {
     if (const std::optional<Value> y = by_winograd()) return permute(*y, moving_channels(false));
     Value x = input_.storage().read(input_.layout());
+    // For uneven padding eager saves a padded copy, so the user may overwrite the input.
+    if (std::ranges::any_of(sides_, [](const Side& side) { return side.before != side.after; }))
+      x = distinct(x);
     Dims windows;
     for (const Side& side : sides_) {
       x = pad(x, 2 + windows.size(), side.before, side.after, 0);
@@ -252,13 +256,13 @@ Tensor convolution(const OpCall& op) {
 }  // namespace
 
 void add_convolutions(Table& table) {
-  table.add({"conv1d", "conv1d.padding"}, plain(1), kLibrary);
-  table.add({"conv2d", "conv2d.padding"}, plain(2), kLibrary);
-  table.add({"conv3d", "conv3d.padding"}, plain(3), kLibrary);
-  table.add({"conv_transpose1d"}, transposed(1), kLibrary);
-  table.add({"conv_transpose2d.input"}, transposed(2), kLibrary);
-  table.add({"conv_transpose3d.input"}, transposed(3), kLibrary);
-  table.add({"convolution", "_convolution"}, convolution, kLibrary);
+  table.add({"conv1d", "conv1d.padding"}, plain(1), kConvolutions);
+  table.add({"conv2d", "conv2d.padding"}, plain(2), kConvolutions);
+  table.add({"conv3d", "conv3d.padding"}, plain(3), kConvolutions);
+  table.add({"conv_transpose1d"}, transposed(1), kConvolutions);
+  table.add({"conv_transpose2d.input"}, transposed(2), kConvolutions);
+  table.add({"conv_transpose3d.input"}, transposed(3), kConvolutions);
+  table.add({"convolution", "_convolution"}, convolution, kConvolutions);
 }
 
 }  // namespace spotweld::ops

@@ -83,6 +83,12 @@ void add_copies(Table& table) {
   });
 
   table.add_mutating({"copy_"}, copy_into);
+  table.add({"copy"}, [](const OpCall& op) {
+    const Tensor x = op.tensor(0);
+    if (!is_dense(x.layout())) fail(ErrorKind::Unsupported, "eager's copy keeps the gaps");
+    const Value value = broadcast(op.tensor(1).value(x.dtype()), x.sizes());
+    return op.result(replacing(x, value), x.dtype(), x.layout().strides);
+  });
   table.add_mutating({"fill_.Scalar", "fill_.Tensor", "zero_"}, fill_in_place);
   table.add({"fill.Scalar", "fill.Tensor"}, [](const OpCall& op) {
     const Tensor x = op.tensor(0);

@@ -321,6 +321,11 @@ void add_normalizations(Table& table) {
             }));
   table.add_mutating({"native_batch_norm", "_native_batch_norm_legit"}, batch_norm,
                      updates_statistics);
+  table.add({"_native_batch_norm_legit_no_training"}, [](const OpCall& op) {
+    Call evaluating = op.call();
+    evaluating.operands.emplace(evaluating.operands.begin() + 5)->value = Scalar(false);
+    return batch_norm(op.with(evaluating));
+  });
   table.add_mutating({"batch_norm"}, output_of(batch_norm), updates_statistics);
   table.add_mutating({"instance_norm"}, instance_norm, updates_statistics);
 }

@@ -2,6 +2,7 @@
 #include "spotweld/ops/products.h"
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ir/derivative.h"
 #include "spotweld/ops/dependence.h"
 #include "spotweld/ops/promotion.h"
 #include "spotweld/ops/table.h"
@@ -9,13 +10,20 @@
 namespace spotweld::ops {
 namespace {
 
-constexpr Library kLibrary{"matrix products"};
+constexpr Library kProducts{"matrix products"};
 
 /// The ranks that an op takes. 0 stands for any.
 struct Ranks {
   size_t left = 0;
   size_t right = 0;
 };
+
+/// Eager copies a stack of matrices that it cannot join as they lie, and saves the copy. So the
+/// user may overwrite such an operand before the backward pass.
+Value factor_of(const Tensor& x, Ranks ranks = {}) {
+  const bool may_be_copied = ranks.left == 0 && x.rank() > 2 && !is_contiguous(x.layout());
+  return may_be_copied ? distinct(x.operand()) : x.operand();
+}
 
 Value product_of(const Tensor& a, const Tensor& b, Ranks ranks) {
   require_same_dtype(a, b);
@@ -31,8 +39,8 @@ Value product_of(const Tensor& a, const Tensor& b, Ranks ranks) {
   if (a.sizes().back() != rows)
     refuse(
         fmt::format("the left has {} columns and the right has {} rows", a.sizes().back(), rows));
-  const Value left = a.operand();
-  return matmul(left, b.operand());
+  const Value left = factor_of(a, ranks);
+  return matmul(left, factor_of(b, ranks));
 }
 
 Decomposition product(Ranks ranks) {
@@ -61,7 +69,7 @@ void add_scaled_sum(Table& table, std::string_view name, Ranks ranks) {
   table.add(
       {name},
       [ranks](const OpCall& op) { return op.result(scaled_sum(op, ranks), op.tensor(0).dtype()); },
-      kLibrary);
+      kProducts);
 }
 
 Tensor linear_op(const OpCall& op) {
@@ -70,21 +78,21 @@ Tensor linear_op(const OpCall& op) {
   require_dtype(x.dtype(), Takes::Numbers);
   if (op.has(2) && (op.tensor(2).rank() != 1 || op.tensor(1).rank() != 2))
     op.decline("eager's result depends on its route, for such a bias");
-  return op.result(linear(x.operand(), op.tensor(1), op.optional_tensor(2)), x.dtype());
+  return op.result(linear(factor_of(x), op.tensor(1), op.optional_tensor(2)), x.dtype());
 }
 
 }  // namespace
 
 void add_products(Table& table) {
-  table.add({"matmul"}, product({}), kLibrary);
-  table.add({"dot"}, product({1, 1}), kLibrary);
-  table.add({"mv"}, product({2, 1}), kLibrary);
-  table.add({"mm"}, product({2, 2}), kLibrary);
-  table.add({"bmm"}, product({3, 3}), kLibrary);
+  table.add({"matmul"}, product({}), kProducts);
+  table.add({"dot"}, product({1, 1}), kProducts);
+  table.add({"mv"}, product({2, 1}), kProducts);
+  table.add({"mm"}, product({2, 2}), kProducts);
+  table.add({"bmm"}, product({3, 3}), kProducts);
   add_scaled_sum(table, "addmv", {2, 1});
   add_scaled_sum(table, "addmm", {2, 2});
   add_scaled_sum(table, "baddbmm", {3, 3});
-  table.add({"linear"}, linear_op, kLibrary);
+  table.add({"linear"}, linear_op, kProducts);
 }
 
 }  // namespace spotweld::ops

@@ -1,4 +1,4 @@
-// The operations of sparse/multiply.h, on tensors in a GPU's memory. See docs/sparse.md.
+// The operations of sparse/cpu/multiply.h, on tensors in a GPU's memory. See docs/sparse.md.
 //
 // Each takes a `cuda::StreamQueue`, and waits for it once, to learn how many entries the result has
 // and whether an index is bad. Bad input throws before the output is asked for memory. The result
