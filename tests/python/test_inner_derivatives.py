@@ -242,10 +242,10 @@ def test_attention_and_convolutions_under_transforms():
     def per_sample(w, x):
         return func.vmap(func.grad(loss), (None, 0))(w, x)
 
-    compiled, args = spotweld.compile(per_sample), (torch.randn(8, 3, 3), torch.randn(4, 3, 12))
+    compiled, args = spotweld.compile(per_sample), (leaf(8, 3, 3).detach(), leaf(4, 3, 12).detach())
     with sdpa_kernel(SDPBackend.MATH):
         want = per_sample(*args)
-    torch.testing.assert_close(compiled(*args), want, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(compiled(*args), want)
     with in_our_kernels():
         compiled(*args)
 

@@ -92,3 +92,34 @@ def test_only_a_view_that_is_reached_and_tracked_ends_a_kernel():
     assert len(spotweld.explain(returned, leaf(24)).kernels) == 2
     assert len(spotweld.explain(returned, torch.randn(24)).kernels) == 1
     assert len(spotweld.explain(hidden, leaf(24)).kernels) == 1
+
+
+@each_way_in
+@pytest.mark.parametrize(
+    "body",
+    [
+        "v = (x * 2)[:12].view(3, 4); w = v.t(); w.add_(1); return v, (w * w).sum()",
+        "v = (x * 2).view(4, 6); w = v[1:]; v.mul_(3); return w, v",
+        "y = x.view(24, 1) * 2; v = y.select(1, 0); v.add_(1); return y, v[::2] * x[:12]",
+    ],
+)
+def test_a_write_derives_the_other_views_from_the_base_again(way, body):
+    source = f"def f(x):\n  {body.replace('; ', chr(10) + '  ')}\n"
+    assert_observes_the_same(observe_every_result, program_of(source), program_of(source, way))
+
+
+@each_way_in
+def test_second_derivatives_pass_through_an_overwritten_argument(way):
+    source = "def f(x, w):\n  x[3] = w.cos()\n  return x[::2] * w\n"
+
+    def observe(f):
+        start, w = leaf(4), leaf()
+        x = start.clone()
+        y = f(x, w)
+        x.retain_grad()
+        (slope,) = grad(y.sum(), w, create_graph=True)
+        x.grad = None
+        slope.sin().backward()
+        return x.grad, start.grad
+
+    assert_observes_the_same(observe, program_of(source), program_of(source, way))

@@ -55,10 +55,12 @@ def test_attention_saves_no_scores(dropout):
     assert 0 < sum(x.nbytes for x in y.grad_fn.saved_tensors) <= 4 * q.nbytes
 
 
-def masked(rank):
+def masked(features):
+    """Eager has no fused kernel for values with fewer features than the keys."""
+
     def function(x, mask):
-        tokens = x.view(*[1] * (rank - 3), 4, 6, 8) * 2
-        return F.scaled_dot_product_attention(tokens, tokens, tokens, mask)
+        tokens = x[None] * 2
+        return F.scaled_dot_product_attention(tokens, tokens, tokens[..., :features], mask)
 
     return function
 
@@ -68,8 +70,8 @@ def masked(rank):
         "matmul": (lambda w, x: x.transpose(0, 1) @ w[0], torch.randn(4, 5, 6)),
         "linear": (lambda w, x: F.linear(x.transpose(0, 1), w[0]), torch.randn(4, 5, 8)),
         "uneven padding": (lambda w, x: F.conv1d(x, w, padding="same"), torch.randn(2, 6, 20)),
-        "boolean mask": (masked(4), torch.ones(6, 6, dtype=torch.bool).tril()),
-        "mask of rank 3": (masked(3), torch.randn(6, 6)),
+        "boolean mask": (masked(8), torch.ones(6, 6, dtype=torch.bool).tril()),
+        "mask, unfused in eager": (masked(5), torch.randn(6, 6)),
     }
 )
 @pytest.mark.filterwarnings("ignore:Using padding")
