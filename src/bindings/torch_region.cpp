@@ -33,6 +33,15 @@ class StepTimer final : public Profiler {
   std::chrono::steady_clock::time_point start_;
 };
 
+/// Eager sends the gradient of an overwritten view's old elements straight to its base.
+void require_no_hooked_view(const std::vector<Replay>& replays, const nb::tuple& arguments) {
+  for (const Replay& replay : replays) {
+    const nb::object tensor = arguments[replay.argument];
+    if (!tensor.attr("_backward_hooks").is_none() && nb::cast<bool>(tensor.attr("_is_view")()))
+      fail(ErrorKind::Unsupported, "it overwrites a view that has a hook");
+  }
+}
+
 nb::tuple values_at(const std::vector<Ref>& refs, const std::vector<nb::object>& values) {
   nb::list list;
   for (const Ref ref : refs) list.append(values[static_cast<size_t>(ref.id)]);
@@ -87,7 +96,10 @@ std::shared_ptr<const Decision> TorchRegion::decide(Part& part, const nb::tuple&
     const Residence& residence = part.piece.program.residence;
     if (residence.is_current && host_.current_device() != residence.device)
       fail(ErrorKind::Unsupported, "the current device has changed since the program was compiled");
-    return region_of(part).decide(borrowed, &host_);
+    std::shared_ptr<const Decision> decision = region_of(part).decide(borrowed, &host_);
+    if (const auto* plan = std::get_if<Specialization>(decision.get()))
+      require_no_hooked_view(plan->replays, arguments);
+    return decision;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
     return std::make_shared<const Decision>(Refusal{error.what()});

@@ -123,3 +123,22 @@ def test_second_derivatives_pass_through_an_overwritten_argument(way):
         return x.grad, start.grad
 
     assert_observes_the_same(observe, program_of(source), program_of(source, way))
+
+
+@each_way_in
+def test_a_hook_on_a_view_is_lost_when_the_view_is_overwritten(way):
+    source = "def f(v, w):\n  v.mul_(w.cos())\n  return (w * 2).sin()\n"
+
+    def observe(f):
+        start = leaf(6)
+        base = start.clone()
+        view = base.view(2, 3)
+        view.register_hook(lambda g: g * 3)
+        f(view, leaf(3))
+        base.sum().backward()
+        return start.grad
+
+    torch.manual_seed(0)
+    want = observe(program_of(source))
+    torch.manual_seed(0)
+    torch.testing.assert_close(observe(program_of(source, way)), want)

@@ -10,13 +10,13 @@
 namespace spotweld::autodiff {
 namespace {
 
-/// A smaller stage would free too little to be worth a node and a plan of its own.
-constexpr int64_t kLeastStageBytes = int64_t{8} << 20;
-constexpr int64_t kMostStages = 24;
+/// A smaller section would free too little to be worth a node and a plan of its own.
+constexpr int64_t kLeastSectionBytes = int64_t{8} << 20;
+constexpr int64_t kMostSections = 24;
 
 int64_t bytes_of(const Node& node) { return node.count() * byte_size(node.dtype); }
 
-/// What a stage holds for a node: about one activation for each product, and a weight's gradient.
+/// What a section holds for a node: about one activation for each product, and a weight's gradient.
 int64_t held_for(const Graph& graph, const Node& node) {
   if (!node.is<prim::Contract>()) return 0;
   return bytes_of(node) +
@@ -60,10 +60,10 @@ std::vector<std::vector<NodeId>> choose_cuts(const Graph& graph, const std::vect
       last_user[operand] = std::max(last_user[operand], id);
     }
   }
-  const int64_t stage = std::max(kLeastStageBytes, total / kMostStages);
-  if (total < 2 * stage) return {};
+  const int64_t section = std::max(kLeastSectionBytes, total / kMostSections);
+  if (total < 2 * section) return {};
 
-  // Of the places that end a stage of one to two times that size, the narrowest is taken.
+  // Of the places that end a section of one to two times that size, the narrowest is taken.
   const std::vector<bool> is_factor = find_factors(graph);
   std::vector<std::vector<NodeId>> cuts;
   std::set<NodeId> live;
@@ -74,7 +74,7 @@ std::vector<std::vector<NodeId>> choose_cuts(const Graph& graph, const std::vect
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (active[id]) held += held_for(graph, node);
-    if (best && (held - start >= 2 * stage || id + 1 == graph.size())) {
+    if (best && (held - start >= 2 * section || id + 1 == graph.size())) {
       std::erase_if(best->crossing, [&](NodeId each) { return !taken.insert(each).second; });
       cuts.push_back(std::move(best->crossing));
       start = best->held_before;
@@ -86,7 +86,7 @@ std::vector<std::vector<NodeId>> choose_cuts(const Graph& graph, const std::vect
     if (!is_passed[id] || node.is<prim::Input>() || last_user[id] == 0) continue;
     live.insert(id);
     const auto is_tensor = [&](NodeId each) { return graph[each].is<prim::Distinct>(); };
-    if (!is_factor[id] || held - start < stage || total - held < stage / 2 ||
+    if (!is_factor[id] || held - start < section || total - held < section / 2 ||
         !std::ranges::all_of(live, is_tensor))
       continue;
     int64_t bytes = 0;

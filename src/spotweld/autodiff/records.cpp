@@ -86,8 +86,8 @@ class Recorder {
     }
   }
 
-  /// Each of the `stages` has the outputs at one cut.
-  std::vector<Record> run(const std::vector<std::vector<int>>& stages) && {
+  /// Each of the `sections` has the outputs at one cut.
+  std::vector<Record> run(const std::vector<std::vector<int>>& sections) && {
     for (const auto& [node, resident] : residents_)
       is_changeable_[node] = resident.lasting == Lasting::IfEagerKeepsIt;
     std::multimap<NodeId, std::vector<int>> ends;  // By their last node.
@@ -95,9 +95,9 @@ class Recorder {
       if (active_[outputs_[i]] && boundary_.outputs[i].is_observed)
         ends.emplace(outputs_[i], std::vector{i});
     }
-    for (const std::vector<int>& stage : stages) {
-      ends.emplace(outputs_[stage.back()], stage);
-      staged_.insert(stage.begin(), stage.end());
+    for (const std::vector<int>& section : sections) {
+      ends.emplace(outputs_[section.back()], section);
+      at_cuts_.insert(section.begin(), section.end());
     }
     for (const auto& [last, outputs] : ends) {
       add_record(outputs);
@@ -126,7 +126,7 @@ class Recorder {
     std::vector<int> unobserved;
     std::vector<bool> is_passed(forward_size_);
     for (int i = 0; i < outputs_.count(); ++i) {
-      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed || staged_.contains(i))
+      if (!active_[outputs_[i]] || boundary_.outputs[i].is_observed || at_cuts_.contains(i))
         continue;
       unobserved.push_back(i);
       is_passed[outputs_[i]] = true;
@@ -226,7 +226,7 @@ class Recorder {
   Table<NodeId> outputs_;  // Before any were added.
   std::map<NodeId, Resident> residents_;
   std::set<NodeId> sources_;  // Where a sweep ends: arguments, and observed outputs with a record.
-  std::set<int> staged_;      // The outputs at cuts.
+  std::set<int> at_cuts_;     // The outputs at cuts.
   std::map<NodeId, int> stored_;
   std::map<NodeId, int> savers_;  // How many records save each node.
   std::vector<Record> records_;
@@ -242,20 +242,20 @@ std::vector<Record> differentiate(Graph& graph, const Boundary& boundary) {
     if (result.argument == Result::kFresh) outputs.emplace(result.node, count++);
   }
   Boundary extended = boundary;
-  std::vector<std::vector<int>> stages;
+  std::vector<std::vector<int>> sections;
   for (const std::vector<NodeId>& cut : choose_cuts(graph, find_active(graph, boundary))) {
-    std::vector<int> stage;
+    std::vector<int> section;
     for (const NodeId node : cut) {
       const auto [known, is_new] = outputs.emplace(node, std::ssize(extended.outputs));
       if (is_new) {
         graph.output({graph, node});
         extended.outputs.push_back({.is_observed = false, .lasting = Lasting::Yes});
       }
-      if (!extended.outputs[known->second].is_observed) stage.push_back(known->second);
+      if (!extended.outputs[known->second].is_observed) section.push_back(known->second);
     }
-    if (!stage.empty()) stages.push_back(std::move(stage));
+    if (!section.empty()) sections.push_back(std::move(section));
   }
-  return Recorder(graph, extended).run(stages);
+  return Recorder(graph, extended).run(sections);
 }
 
 }  // namespace spotweld::autodiff

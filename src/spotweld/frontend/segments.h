@@ -39,7 +39,7 @@ struct Segment {
 /// Orders the nodes into steps that have the program's effect.
 ///
 /// The host's nodes keep their order. Ours wait until one of those needs them, so that work on
-/// either side of a foreign node can fuse:
+/// either side of a fallback can fuse:
 ///
 ///   a = linear(x); b = silu(a); c = linear(x); d = b * c   ->   a; c; {b, d}
 ///

@@ -1,4 +1,4 @@
-"""Whole training steps: attention's gradients, and a backward pass that is cut into stages."""
+"""Whole training steps: attention's gradients, and a backward pass that is cut into sections."""
 
 import copy
 import functools
@@ -133,7 +133,7 @@ class Skipping(nn.Module):
         return states[-1] * states[1], states[3]
 
 
-def test_a_deep_backward_pass_runs_in_stages():
+def test_a_deep_backward_pass_runs_in_sections():
     model, x = Skipping().double(), leaf(6000, 32)
     program, events = compiled(model), []
     for number, block in enumerate(model.blocks):
@@ -146,7 +146,7 @@ def test_a_deep_backward_pass_runs_in_stages():
     assert numbers[0] >= 4 and len(set(launches)) >= 4
 
 
-def test_stages_keep_eagers_gradients_to_the_second_order():
+def test_sections_keep_eagers_gradients_to_the_second_order():
     model, x = Skipping().double(), leaf(6000, 32)
 
     def derivatives(program):
