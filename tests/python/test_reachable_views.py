@@ -142,3 +142,13 @@ def test_a_hook_on_a_view_is_lost_when_the_view_is_overwritten(way):
     want = observe(program_of(source))
     torch.manual_seed(0)
     torch.testing.assert_close(observe(program_of(source, way)), want)
+
+
+@each_way_in
+def test_each_repeat_of_an_expanded_view_has_its_own_gradient(way):
+    source = """
+    def f(x):
+        repeated = (x[:2] * 2).view(2, 1).expand([2, 2, 1])
+        return repeated, repeated.select(2, 0).sort(1)[0] * x[:4].view(2, 2)
+    """
+    assert_observes_the_same(observe_every_result, program_of(source), program_of(source, way))

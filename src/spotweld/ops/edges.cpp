@@ -116,6 +116,14 @@ Returned Edges::return_result(Ref ref) {
 void Edges::note_uses(const Call& call) {
   if (!is_recorded_) return;
   const auto results = std::span(frame_.values).last(static_cast<size_t>(call.result_count));
+  for (const auto& result : results) {
+    // Addresses do not tell which of the repeats a view shows, so its gradient could not be traced.
+    const auto& tensor = std::get<Tensor>(result);
+    const std::optional<int> root = tensor.is_view() ? tensor.root_argument() : std::nullopt;
+    if (root && spec_of(*root).needs_gradient && !is_nested(spec_of(*root).layout))
+      throw SplitError({Split::Kind::Delegated, frame_.call},
+                       "views an expanded argument in training");
+  }
   if (const auto* target = may_mutate(call) ? std::get_if<Ref>(&call.operands[0].value) : nullptr)
     writes_.emplace(&tensor_at(target->id).storage(), frame_.call);
   for_each_ref(call.operands, [&](Ref ref) {

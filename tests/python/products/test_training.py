@@ -70,6 +70,7 @@ def masked(features):
         "matmul": (lambda w, x: x.transpose(0, 1) @ w[0], torch.randn(4, 5, 6)),
         "linear": (lambda w, x: F.linear(x.transpose(0, 1), w[0]), torch.randn(4, 5, 8)),
         "uneven padding": (lambda w, x: F.conv1d(x, w, padding="same"), torch.randn(2, 6, 20)),
+        "cosine": (F.cosine_similarity, torch.randn(4, 6, 8)),
         "boolean mask": (masked(8), torch.ones(6, 6, dtype=torch.bool).tril()),
         "mask, unfused in eager": (masked(5), torch.randn(6, 6)),
     }

@@ -242,6 +242,7 @@ class _Generator:
             return None
         depth = x.shape[-1]
         width = depth if self.is_deep else self.random.choice([1, 3, depth, 17, 48])
+        width = min(width, 1024)  # Or the weight alone could pass the cap on memory.
         match self.random.randrange(4):
             case 0 if x.dim() > 1 and not self.is_deep:
                 return f"({name} @ {self.partner(x, exact=True)}.transpose(-1, -2)) / {depth}"

@@ -238,8 +238,10 @@ Tensor cosine_similarity(const OpCall& op) {
   const auto direction = [&](Value operand) {
     const Value vector = broadcast(operand, x.sizes());
     const Value norm = norm_of(vector, 2, dims);
-    return vector / with_derivative(maximum(norm, x.parameter(op.scalar(3))), norm,
-                                    [](Value grad, Value /*x*/, Value /*y*/) { return grad; });
+    const Value clamped =
+        with_derivative(maximum(norm, x.parameter(op.scalar(3))), norm,
+                        [](Value grad, Value /*x*/, Value /*y*/) { return grad; });
+    return distinct(vector / clamped);  // Eager saves this, and not an operand without a gradient.
   };
   return op.result(squeeze(sum(direction(x[0]) * direction(x[1]), dims), dims), x.dtype());
 }
