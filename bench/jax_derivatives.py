@@ -1,10 +1,12 @@
 """The jobs of the group `derivatives`, written for jax.jit, on the same weights and inputs."""
 
 import inspect
+import itertools
 
 import jax
 import jax.numpy as jnp
 import torch
+from torch.autograd import grad
 
 
 def mlp(weights, x, activation=jnp.tanh):
@@ -59,7 +61,14 @@ def twin_of(name, call):
     if "weights" not in held:
         compiled, args, named = jax.jit(function), arrays([held["positions"]]), {}
     else:
-        compiled = jax.jit(jax.value_and_grad(function))
+        value = held["loss"](*held["inputs"])
+        is_used = [g is not None for g in grad(value, held["weights"], allow_unused=True)]
+
+        @jax.jit
+        def compiled(*args, **named):
+            value, gradients = jax.value_and_grad(function)(*args, **named)
+            return value, list(itertools.compress(gradients, is_used))
+
         args = arrays([held["weights"], *held["inputs"]])
         found = inspect.getclosurevars(held["loss"]).nonlocals
         named = arrays({key: x for key, x in found.items() if torch.is_tensor(x)})

@@ -59,6 +59,15 @@ def test_a_hook_on_a_view_sees_its_earlier_uses():
     assert_compiles_alike(lambda f: grad(f(x := leaf(12)), x), f)
 
 
+def test_a_hook_on_an_unused_value_is_not_called():
+    def f(x):
+        unused, used = (x * 2).sin(), (x * 2).cos()
+        unused.register_hook(lambda g: g * 3)
+        return unused, used.sum()
+
+    assert_compiles_alike(lambda f: grad(f(x := leaf(12))[1], x), f)
+
+
 def test_a_traced_grad_call_reaches_columns_of_its_input():
     def slopes(points):
         x, t = points.unbind(1)
@@ -148,7 +157,7 @@ def test_a_hook_on_a_view_is_lost_when_the_view_is_overwritten(way):
 def test_each_repeat_of_an_expanded_view_has_its_own_gradient(way):
     source = """
     def f(x):
-        repeated = (x[:2] * 2).view(2, 1).expand([2, 2, 1])
+        repeated = (x[:2] * 2).sin().view(2, 1).expand([2, 2, 1])
         return repeated, repeated.select(2, 0).sort(1)[0] * x[:4].view(2, 2)
     """
     assert_observes_the_same(observe_every_result, program_of(source), program_of(source, way))

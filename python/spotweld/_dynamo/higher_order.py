@@ -95,7 +95,15 @@ def _replacement(
             return functions.function_call(op, *bodies)
         case "invoke_subgraph":
             return _inlined(both_ways(bodies[0])[0])
+        case "register_hook":
+            return _register_hook
     return None
+
+
+def _register_hook(tensor: torch.Tensor, body: fx.GraphModule, *free: Any) -> torch.Tensor:
+    """Autograd passes None for an unused result of a region, which no traced body expects."""
+    tensor.register_hook(lambda gradient: None if gradient is None else body(gradient, *free))
+    return tensor
 
 
 def _inlined(function: Function) -> Function:

@@ -59,7 +59,8 @@ def observe(script, function, forward=None, disturbs=False):
     for name in filter(tracked.__contains__, script.hooked):
         tracked[name].register_hook(lambda g: None if g is None else g * 0.25)
     for x in tracked.values():
-        x.retain_grad()
+        if x.grad_fn:  # Asking renews the node of a view whose base was written.
+            x.retain_grad()
     loss = sum((x * _weights_for(x, i)).sum() for i, x in enumerate(tracked.values()))
     with _disturbance(script) if disturbs else contextlib.nullcontext():
         if script.is_second_order:
