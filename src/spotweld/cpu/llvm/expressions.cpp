@@ -146,13 +146,12 @@ Expressions::Parts Expressions::local_parts(const ExprNode& stage) {
   return {b_.mul(parts.uniform, b_.i64(schedule_.width())), 1, {}};
 }
 
-/// Where masks are slow, a condition that all lanes share is better tested by a branch.
+/// Joins the conditions that all lanes share to `flag`, and the others to `mask`.
 void Expressions::add_conditions(ExprId id, int copy, Reg& mask, Reg& flag) {
   const ExprNode& node = kernel_[id];
   const auto join = [&](Reg& all, Reg next) {
     all = all == nullptr ? next : b_.bit_and(all, next);
   };
-  if (b_.machine().has_masks) return join(mask, vector(id, copy));
   if (!varies(id)) return join(flag, scalar(id));
   if (node.kind != ExprKind::Apply || node.fn != Fn::And) return join(mask, vector(id, copy));
   for (const ExprId operand : node.operands) add_conditions(operand, copy, mask, flag);
@@ -164,7 +163,7 @@ Reg Expressions::load(ExprId id, Reg base, const Parts& parts, int copy) {
   const bool has_mask = !is_local && !node.operands.empty();
   Type element = b_.memory_type(node.dtype);
   if (varies(id)) {
-    const VectorAddress address = address_of(base, node.dtype, parts, copy);
+    VectorAddress address = address_of(base, node.dtype, parts, copy);
     const int run = std::max(static_cast<int>(node.value.as_int()), 1);
     // Processors without masks gather no faster than they load lane by lane.
     if (run > 1 || (address.offsets != nullptr && !has_mask && !b_.machine().has_masks))
@@ -173,6 +172,13 @@ Reg Expressions::load(ExprId id, Reg base, const Parts& parts, int copy) {
     Reg is_wanted = nullptr;
     if (has_mask) add_conditions(node.operands[0], copy, mask, is_wanted);
     if (is_wanted == nullptr) return load_vector(b_, address, mask);
+    if (b_.machine().has_masks) {
+      // A load from an unmapped page takes hundreds of cycles, even with every lane off.
+      address.first = b_.select(is_wanted, address.first, frame_.parameters);
+      mask = vector(node.operands[0], copy);
+      return load_vector(b_, address, step_.mask == nullptr ? mask : b_.bit_and(step_.mask, mask));
+    }
+    // Where masks are slow, a branch is better.
     Reg value = LLVMConstNull(LLVMVectorType(element, static_cast<unsigned>(address.lanes)));
     b_.branch(
         LLVMBuildNot(b_, is_wanted, ""), {&value}, [] {},
