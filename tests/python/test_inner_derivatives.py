@@ -1,8 +1,10 @@
 """Programs that take derivatives themselves, with `autograd.grad`, `backward` and torch.func."""
 
+import concurrent.futures
 import contextlib
 import copy
 import itertools
+import time
 import warnings
 
 import pytest
@@ -559,6 +561,16 @@ def test_tracing_on_every_call_is_reported_once():
             compiled(torch.ones(3), "a" * i)
     (message,) = (str(x.message) for x in said if "Dynamo has traced" in str(x.message))
     assert "name ==" in message
+
+
+def test_threads_that_trace_at_once_are_not_taken_for_changing_arguments():
+    compiled = spotweld.compile(lambda x: (x * 3).cos(), options={"strict": True})
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        with torch._dynamo.convert_frame.compile_lock:
+            results = [pool.submit(compiled, torch.ones(3)) for _ in range(8)]
+            time.sleep(0.5)
+        for result in results:
+            torch.testing.assert_close(result.result(), torch.full([3], 3.0).cos())
 
 
 def test_explain_lists_what_was_not_captured():

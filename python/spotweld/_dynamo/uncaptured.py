@@ -24,6 +24,7 @@ Backend = TypeVar("Backend")
 
 _LIBRARIES = tuple(os.path.dirname(x) + os.sep for x in (torch.__file__, os.path.dirname(__file__)))
 _GRAD_IS_OFF = "trace_autograd_ops"
+_NO_CAUSE = re.compile("Unable to find recompilation reasons|Unexpected recompilation")
 _said: set[tuple[str, int, str]] = set()
 _listed: ContextVar[list["Uncaptured"] | None] = ContextVar("listed", default=None)
 
@@ -89,13 +90,26 @@ def _after_tracing(event: Any) -> None:
     code: types.CodeType = tracing["code"]
     options = getattr(backend, "kwargs", {}).get("options", {})
     strict = options.get("strict", current_options().strict) is True
-    error, traces = sys.exc_info()[1], int(event.compile_id.rpartition("/")[2] or 0) + 1
+    error = sys.exc_info()[1]
     # Dynamo would not recover from an exception in a callback, and a warning can be one.
     later = tracing["stack"].callback
     if isinstance(error, Unsupported):
         later(_report_uncaptured, code, error, strict)
-    elif error is None and traces == torch._dynamo.config.recompile_limit:
+    elif error is None and (traces := _traces_at_limit(event, tracing)):
         later(_report_retracing, code, traces, tracing.get("recompile_reason"), strict)
+
+
+def _traces_at_limit(event: Any, tracing: dict[str, Any]) -> int | None:
+    """The number of traces, if changing arguments have just used up one of Dynamo's two limits."""
+    config = torch._dynamo.config
+    in_all = int(event.compile_id.rpartition("/")[2] or 0) + 1
+    if in_all == config.accumulated_recompile_limit:
+        return in_all
+    # Threads that miss the cache together each trace, although no guard has failed.
+    cause = tracing.get("recompile_reason")
+    has_cause = cause is not None and not _NO_CAUSE.search(cause)
+    alike: int = tracing["cache_size"].num_cache_entries_with_same_id_matched_objs + 1
+    return alike if has_cause and alike == config.recompile_limit else None
 
 
 def _report_retracing(code: types.CodeType, traces: int, reason: str | None, strict: bool) -> None:
