@@ -52,6 +52,7 @@ endif()
 # A wheel holds only the extension.
 if(SPOTWELD_LIBRARY AND SPOTWELD_CPU AND NOT SKBUILD AND NOT SPOTWELD_LLVM_HEADERS_ONLY)
   add_subdirectory(src/api)
+  add_subdirectory(src/runner)
 endif()
 # The emulator is for Linux, and takes the sanitizers' hooks for its own.
 if((SPOTWELD_TESTS OR SPOTWELD_EMULATOR) AND NOT WIN32 AND NOT SPOTWELD_SANITIZER)

@@ -15,7 +15,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CCACHE_BASEDIR ?= $(or $(shell ccache --get-config base_dir 2>/dev/null),$(CURDIR))
 
 .PHONY: build extension demo test test-long test-emulated fuzz replay bench lint format setup configure clean
-.PHONY: quick cliffs op-db fuzz-programs wheel test-package test-oldest
+.PHONY: runner quick cliffs op-db fuzz-programs wheel test-package test-oldest
 
 build: extension
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -24,6 +24,9 @@ build: extension
 extension: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target _core
 	@$(BIN)/python -m compileall -q python
+
+runner: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target spotweld_run
 
 demo: extension
 	$(BIN)/python examples/demo.py
@@ -38,7 +41,7 @@ QUICK_TESTS := ops/test_every_op.py ops/test_mutation.py test_regions.py test_au
 quick: extension
 	$(PYTEST) --target cpu -m "not long" $(addprefix tests/python/,$(QUICK_TESTS)) $(ARGS)
 
-test-long: extension
+test-long: extension runner
 	$(PYTEST) -m long
 
 OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/torch==\1.*/p' pyproject.toml)
@@ -175,7 +178,7 @@ lint: configure
 	$(BIN)/python tools/check_layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	@for group in src/spotweld/* src/bindings tests/cpp tests/emulator tests/sweeps tests/fuzz \
-	  src/api tests/api examples/cpp tests/windows/without_llvm.cpp; do \
+	  src/api src/runner tests/api examples/cpp tests/windows/without_llvm.cpp; do \
 	  find $$group -name '*.cpp' | sort | xargs -r -n 10; \
 	done | xargs -L 1 -P $(JOBS) scripts/tidy $(BIN)/clang-tidy $(BUILD)
 

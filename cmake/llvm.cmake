@@ -36,14 +36,12 @@ if(SPOTWELD_LLVM_HEADERS_ONLY)
 endif()
 
 ask_llvm_config(llvm_libraries --link-static --libfiles orcjit native)
-if(SPOTWELD_TESTS)
-  # The tests compile for those of these that this LLVM has, whatever the host.
-  ask_llvm_config(llvm_targets --targets-built)
-  list(FILTER llvm_targets INCLUDE REGEX "^(X86|AArch64)$")
-  list(TRANSFORM llvm_targets TOLOWER)
-  list(TRANSFORM llvm_targets APPEND codegen)
-  ask_llvm_config(llvm_test_libraries --link-static --libfiles native ${llvm_targets})
-endif()
+# Objects are built for those of these that this LLVM has, whatever the host.
+ask_llvm_config(llvm_targets --targets-built)
+list(FILTER llvm_targets INCLUDE REGEX "^(X86|AArch64)$")
+list(TRANSFORM llvm_targets PREPEND SPOTWELD_LLVM_ OUTPUT_VARIABLE llvm_target_macros)
+list(TRANSFORM llvm_targets TOLOWER)
+ask_llvm_config(llvm_cross_libraries --link-static --libfiles native irreader linker ${llvm_targets})
 find_package(ZLIB REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 

@@ -25,6 +25,7 @@ spotweld_folder(compiler ops passes interpreter)
 spotweld_folder(frontend ops)
 spotweld_folder(torchscript frontend compiler)
 spotweld_folder(explain compiler)
+spotweld_folder(model compiler)
 spotweld_folder(sparse/coo ops)
 
 target_link_libraries(spotweld_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -51,6 +52,21 @@ if(SPOTWELD_CPU)
     # Here the hot loops are not generated.
     target_compile_options(spotweld_sparse_cpu PRIVATE $<$<CONFIG:Release>:-O3>)
   endif()
+endif()
+
+if(SPOTWELD_CPU AND NOT SPOTWELD_LLVM_HEADERS_ONLY)
+  spotweld_folder(pt2 model)
+  spotweld_folder(export model cpu)
+  target_link_libraries(spotweld INTERFACE spotweld_pt2 spotweld_export)
+
+  # The CMake package of Debian's libzip demands programs that come in another package.
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+  find_package(nlohmann_json 3.10 REQUIRED)
+  target_link_libraries(spotweld_pt2 PRIVATE PkgConfig::libzip nlohmann_json::nlohmann_json)
+  target_link_libraries(spotweld_export PRIVATE ${llvm_cross_libraries} spotweld_llvm)
+  set_source_files_properties(spotweld/export/object.cpp PROPERTIES
+    COMPILE_DEFINITIONS "${llvm_target_macros}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 if(SPOTWELD_CUDA)

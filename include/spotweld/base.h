@@ -18,7 +18,7 @@ namespace api {
 struct Access;
 struct CallState;
 class Compiled;
-class Recording;
+struct GraphState;
 struct TargetState;
 }  // namespace api
 

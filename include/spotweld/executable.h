@@ -18,7 +18,8 @@ struct KernelInfo {
   std::string schedule;
 };
 
-/// A compiled graph. Any number of threads may use it at once, and copies share their code.
+/// A compiled graph. Any number of threads may use it at once, and copies share everything.
+/// If a run updates weights, such as a model's buffers, the threads take turns.
 class SPOTWELD_API Executable {
  public:
   Executable(const Executable&) = default;
@@ -38,6 +39,13 @@ class SPOTWELD_API Executable {
   std::vector<Type> input_types() const;
   /// What the outputs must be, for these inputs.
   std::vector<Type> output_types(const std::vector<Type>& inputs) const;
+
+  /// It starts with the graph's weights, and has its own copy of each that runs update. The tensor
+  /// is contiguous and const, and is valid until that weight is set, or the executable is gone.
+  Tensor weight(std::string_view name) const;
+  /// Copies a tensor of the weight's type. It needs no new code, but the next run packs the weights
+  /// again.
+  void set_weight(std::string_view name, const Tensor& contents) const;
 
   /// What a run launches, in order, on contiguous tensors of the declared sizes.
   std::vector<KernelInfo> kernels() const;

@@ -2,6 +2,7 @@
 #pragma once
 #include <concepts>
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -26,7 +27,7 @@ class SPOTWELD_API Value {
  private:
   friend struct api::Access;
 
-  std::shared_ptr<api::Recording> recording_;
+  std::shared_ptr<api::GraphState> state_;
   int id_ = -1;
 };
 
@@ -97,16 +98,48 @@ class SPOTWELD_API Graph {
   /// Any op of `op_names`, with every operand of its ATen schema in order. Gives its tensors.
   std::vector<Value> call(std::string_view op, const std::vector<Operand>& operands);
 
-  /// The graph's primitives for its declared sizes: see docs/graph-text.md.
+  /// In order. Those of a loaded model are named as in Python: "x", "batch.mask", "output.0". Any
+  /// other is named by its number.
+  std::vector<std::string> input_names() const;
+  std::vector<std::string> output_names() const;
+  /// Of a loaded model's parameters, buffers and constants. Tied weights have several.
+  std::vector<std::string> weight_names() const;
+
+  /// For `grad`, or for more ops. Each throws if there is none of that name.
+  Value input_named(std::string_view name) const;
+  Value output_named(std::string_view name) const;
+  Value weight_named(std::string_view name) const;
+
+  /// Adds outputs for the gradients of the sum of an output, by inputs or weights. That by `x` is
+  /// named "grad.x". With no `output`, it takes the first.
+  void output_gradients(const std::vector<std::string>& by, std::string_view output = {});
+
+  /// Contiguous and const. It is valid until that weight is set, or the graph is gone.
+  Tensor weight(std::string_view name) const;
+  /// Copies a tensor of the weight's type, for what is compiled from now on.
+  void set_weight(std::string_view name, const Tensor& contents);
+
+  /// The graph's primitives for its declared sizes: see docs/graph-text.md. The text holds no
+  /// weights, and takes any as inputs, after the others.
   std::string to_text() const;
   /// Its sizes are fixed. The seeds of any random ops become one more input, an i64 for each.
   static Graph from_text(std::string_view text);
 
  private:
   friend struct api::Access;
+  explicit Graph(std::shared_ptr<api::GraphState> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<api::Recording> recording_;
+  std::shared_ptr<api::GraphState> state_;
 };
+
+struct LoadOptions {
+  /// Allows Winograd convolutions, which are faster and round differently.
+  bool winograd = false;
+};
+
+/// Reads a model that torch.export.save wrote. Nothing in the file is unpickled or executed. The
+/// graph holds the weights, so its inputs are only the model's own. See docs/deployment.md.
+SPOTWELD_API Graph load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// `Graph::call`, for an op that takes a Value and gives one.
 SPOTWELD_API Value call(std::string_view op, const std::vector<Operand>& operands);

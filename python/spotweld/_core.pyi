@@ -249,6 +249,28 @@ class Sparse:
 
 MAX_TEXT_BYTES: int
 
+class Built:
+    object: bytes
+    header: str
+    functions: list[str]
+    processors: list[str]
+    weight_bytes: int
+    workspace_bytes: int
+
+class Model:
+    @staticmethod
+    def load(path: str, options: Options, /) -> Model: ...
+    def add_gradients(self, output: str, by: list[str], /) -> None: ...
+    def build(
+        self,
+        name: str,
+        platform: str,
+        cpu: str,
+        sizes: list[dict[str, list[int]]],
+        most_threads: int,
+        /,
+    ) -> Built: ...
+
 def observe(observer: object, function: Callable[[], object], /) -> None: ...
 def measure_peak_flops(host: Host, /) -> float: ...
 def finish_compiling() -> None: ...

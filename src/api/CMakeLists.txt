@@ -13,13 +13,14 @@ set_target_properties(spotweld_library PROPERTIES
 target_compile_features(spotweld_library PUBLIC cxx_std_20)
 target_include_directories(spotweld_library PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(spotweld_library PRIVATE spotweld_sparse_cpu)
+target_link_libraries(spotweld_library PRIVATE spotweld_sparse_cpu spotweld_pt2)
 
 # The host may have an LLVM of its own, so ours must not be visible.
 if(APPLE)
   foreach(prefix N NK TIN TSN TVN)
     target_link_options(spotweld_library PRIVATE LINKER:-exported_symbol,__Z${prefix}8spotweld3cxx*)
   endforeach()
+  target_link_options(spotweld_library PRIVATE LINKER:-exported_symbol,_spotweld_*)
 elseif(UNIX)
   # The default pool's threads outlive a dlclose, so their code must too.
   target_link_options(spotweld_library PRIVATE

@@ -2,21 +2,30 @@
 #include <memory>
 #include <utility>
 
+#include "spotweld/model/recording.h"
 #include "spotweld/spotweld.h"
 
 namespace spotweld::api {
 
+struct GraphState {
+  std::shared_ptr<Recording> recording;
+};
+
 /// Reaches the private parts of the public classes.
 struct Access {
-  static cxx::Value value(std::shared_ptr<Recording> recording, int id) {
+  static cxx::Value value(std::shared_ptr<GraphState> graph, Ref ref) {
     cxx::Value value;
-    value.recording_ = std::move(recording);
-    value.id_ = id;
+    value.state_ = std::move(graph);
+    value.id_ = ref.id;
     return value;
   }
-  static const std::shared_ptr<Recording>& recording(const cxx::Value& x) { return x.recording_; }
-  static int id(const cxx::Value& x) { return x.id_; }
-  static const Recording& recording(const cxx::Graph& graph) { return *graph.recording_; }
+  static const std::shared_ptr<GraphState>& state(const cxx::Value& x) { return x.state_; }
+  static Ref ref(const cxx::Value& x) { return {x.id_}; }
+
+  static cxx::Graph graph(std::shared_ptr<Recording> recording) {
+    return cxx::Graph(std::make_shared<GraphState>(GraphState{std::move(recording)}));
+  }
+  static const Recording& recording(const cxx::Graph& graph) { return *graph.state_->recording; }
 
   static cxx::Call call(const CallState& state) { return cxx::Call(state); }
   static const TargetState& state(const cxx::Target& target) { return *target.state_; }

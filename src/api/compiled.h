@@ -1,35 +1,48 @@
 #pragma once
-#include "api/recording.h"
+#include <mutex>
+
 #include "api/user_target.h"
-#include "spotweld/compiler/region.h"
+#include "spotweld/compiler/constant_store.h"
+#include "spotweld/model/model.h"
 
 namespace spotweld::api {
 
-/// What a public Executable holds: a region, and the declarations that its inputs must suit.
-/// Thread-safe.
+/// What a public Executable holds: a model's region, and its weights as they are now. Thread-safe.
 class Compiled {
  public:
   /// Plans for the declared sizes.
-  Compiled(Recorded recorded, TargetState target);
+  Compiled(Model model, TargetState target);
 
-  /// Its arguments are the inputs, the outputs and then the seeds. Throws if the tensors do not
-  /// suit the graph.
-  std::shared_ptr<const Specialization> plan_for(const std::vector<cxx::Tensor>& inputs,
-                                                 const std::vector<cxx::Tensor>& outputs);
+  /// Throws if the tensors do not suit the model.
+  void run(const std::vector<cxx::Tensor>& inputs, const std::vector<cxx::Tensor>& outputs,
+           std::optional<uint64_t> seed);
   const Specialization& declared_plan() const { return *declared_; }
 
-  std::vector<cxx::Type> input_types() const { return recorded_.input_types(); }
-  std::vector<cxx::Type> output_types(const std::vector<cxx::Type>& inputs) const;
-  Threads& threads() const { return target_.threads(); }
+  std::vector<cxx::Type> input_types() const;
+  std::vector<cxx::Type> output_types(const std::vector<cxx::Type>& inputs);
+
+  cxx::Tensor weight(std::string_view name);
+  void set_weight(std::string_view name, const cxx::Tensor& contents);
 
  private:
-  void require_input_count(size_t count) const;
-  void require_input(size_t number, const cxx::Type& type) const;
+  /// A run keeps the set that it began with.
+  struct Weights {
+    std::vector<std::shared_ptr<std::byte>> memory;
+    std::shared_ptr<ConstantStore> packed;
+  };
 
-  Recorded recorded_;
+  void require_input_count(size_t count) const;
+  std::shared_ptr<const Specialization> plan_for(const std::vector<cxx::Tensor>& inputs,
+                                                 const std::vector<cxx::Tensor>& outputs);
+
+  Model model_;  // Its weights' memory is in `weights_`.
   UserTarget target_;
   Region region_;
   std::shared_ptr<const Specialization> declared_;
+  LruCache<const std::vector<cxx::Type>> output_types_{256};
+  bool has_state_ = false;
+  std::mutex mutex_;  // For `weights_`, and for a whole run if it `has_state_`.
+  std::shared_ptr<const Weights> weights_;
 };
 
 }  // namespace spotweld::api

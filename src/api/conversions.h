@@ -1,5 +1,6 @@
 // Between the public types, in the namespace cxx, and the compiler's own.
 #pragma once
+#include "spotweld/ir/graph.h"
 #include "spotweld/support/error.h"
 #include "spotweld/support/layout.h"
 #include "spotweld/tensor.h"
@@ -29,6 +30,9 @@ auto with_public_errors(Work work) {
 /// Refuses a number that is no dtype's.
 DType to_core(cxx::DType dtype);
 inline Dims to_core(const cxx::Dims& dims) { return {dims.begin(), dims.end()}; }
+inline TensorType to_core(const cxx::Type& type) {
+  return {to_core(type.dtype), Layout::contiguous(to_core(type.sizes))};
+}
 inline cxx::DType to_public(DType dtype) { return static_cast<cxx::DType>(dtype); }
 inline cxx::Type to_public(DType dtype, const Dims& sizes) { return {to_public(dtype), sizes}; }
 

@@ -39,7 +39,9 @@ void require_safe_writes(const std::vector<cxx::Tensor>& inputs, std::span<const
   std::vector<Footprint> all;
   all.reserve(inputs.size() + outputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) all.push_back({&inputs[i], "input", i, false});
-  for (const int input : written) all[input].is_written = true;
+  for (const int argument : written) {
+    if (argument < std::ssize(inputs)) all[argument].is_written = true;
+  }
   for (size_t i = 0; i < outputs.size(); ++i) all.push_back({&outputs[i], "output", i, true});
   std::erase_if(all, [](const Footprint& x) { return x.begin == x.end; });
   std::ranges::stable_sort(all, {}, &Footprint::begin);

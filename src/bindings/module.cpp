@@ -17,6 +17,7 @@
 #include "bindings/frontend.h"
 #include "bindings/graph_text.h"
 #include "bindings/jit.h"
+#include "bindings/objects.h"
 #include "bindings/sparse.h"
 #include "bindings/torch_host.h"
 #include "bindings/torch_region.h"
@@ -137,4 +138,5 @@ NB_MODULE(_core, module) {
   spotweld::bind_graph_text(module);
   spotweld::bind_drawing(module);
   spotweld::bind_sparse(module);
+  spotweld::bind_objects(module);
 }

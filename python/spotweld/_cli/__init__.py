@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from spotweld._cli.errors import UsageError, describe
 from spotweld._cli.parser import make_parser
 from spotweld._cli.progress import Progress
+from spotweld._cli.report import Report
 
 _FAILED, _MISUSED = 1, 2
 # As a shell reports death by SIGINT and by SIGPIPE.
@@ -38,6 +39,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _FAILED
 
 
+def _perform(request: argparse.Namespace, progress: Progress) -> Report:
+    if request.command == "build":
+        from spotweld._cli.build import build
+
+        return build(request, progress)
+    progress.begin("loading PyTorch")
+    from spotweld._cli.commands import perform
+
+    return perform(request, progress)
+
+
 def _run(request: argparse.Namespace) -> int:
     try:
         # What a program prints must not get into the report.
@@ -48,10 +60,7 @@ def _run(request: argparse.Namespace) -> int:
         ):
             for category in DeprecationWarning, FutureWarning:  # They are for programmers.
                 warnings.simplefilter("ignore", category)
-            progress.begin("loading PyTorch")
-            from spotweld._cli.commands import perform
-
-            report = perform(request, progress)
+            report = _perform(request, progress)
     except BrokenPipeError:
         raise
     except Exception as error:

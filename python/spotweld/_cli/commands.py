@@ -19,6 +19,7 @@ from spotweld._cli import programs, tensor_files, timing
 from spotweld._cli.errors import RunError, UsageError, describe
 from spotweld._cli.inputs import Input, bind
 from spotweld._cli.progress import Progress
+from spotweld._cli.report import Report
 from spotweld._cli.whole_file import require_place_for, write_whole
 from spotweld._explain.explainer import Kernel, copy_tensors
 from spotweld._explain.flow import dtype_name, type_of
@@ -27,12 +28,6 @@ from spotweld._options import Options, config
 _GUARD = "Guard failed: "
 _MOST_SHOWN_ELEMENTS = 16
 _INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
-
-
-class Report(NamedTuple):
-    text: str
-    data: dict[str, Any]  # For --json.
-    passed: bool = True
 
 
 class _Job(NamedTuple):

@@ -73,6 +73,59 @@ def _version() -> str:
         return "(not installed)"
 
 
+def _sizes(text: str) -> dict[str, list[int]]:
+    sizes = {}
+    for item in text.split(","):
+        match = re.fullmatch(r"(.+)=([0-9]{1,12}(?:x[0-9]{1,12})*)", item.strip())
+        if match is None:
+            raise argparse.ArgumentTypeError(f"{item!r} is not an input and its sizes, as x=8x128")
+        sizes[match[1]] = [int(size) for size in match[2].split("x")]
+    return sizes
+
+
+def _add_reporting(add: Callable[..., object]) -> None:
+    add("--json", action="store_true", help="report as one JSON object")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add("--traceback", action="store_true", help="show where an error was raised")
+
+
+def _add_build(command: argparse.ArgumentParser) -> None:
+    command.usage = "%(prog)s [options] MODEL"
+    command.epilog = "exit status: 0 done; 1 the build failed; 2 a bad command line or file"
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a .pt2 file")
+    add("-o", "--output", metavar="STEM", help="write STEM.o and STEM.h; default: MODEL's name")
+    add("--name", help="what the C names begin with; default: STEM's name")
+    add(
+        "--sizes",
+        metavar="INPUT=8x128,...",
+        type=_sizes,
+        action="append",
+        default=[],
+        help="build a function for these sizes; may be repeated; default: the example's",
+    )
+    add(
+        "--grad",
+        metavar="NAME",
+        dest="grad_by",
+        action="append",
+        default=[],
+        help="add an output for the gradient by this input or weight; may be repeated",
+    )
+    add("--of", metavar="NAME", default="", help="the output to differentiate; default: the first")
+    add("--cpu", default="all", help="all, which is the default, native, avx512, avx2 or baseline")
+    add("--platform", default="", help="linux-x64, linux-arm64 or windows-x64; default: this one")
+    add(
+        "--max-threads",
+        metavar="N",
+        type=_number(int, 1, 4096),
+        default=64,
+        help="how many threads the workspace has room for; default: 64",
+    )
+    add("--winograd", action="store_true", help="allow Winograd convolutions")
+    _add_reporting(add)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="spotweld",
@@ -96,8 +149,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.set_defaults(grad=False)
         command.add_argument("program", metavar="PROGRAM", help="a .pt2 or .pt file, or IR text")
         command.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="see below")
-        add = command.add_argument_group("options of every command").add_argument
-        add("--json", action="store_true", help="report as one JSON object")
+        add = command.add_argument_group("options of explain, run, check and bench").add_argument
         add(
             "--option",
             metavar="NAME[=false]",
@@ -122,8 +174,7 @@ def make_parser() -> argparse.ArgumentParser:
             default=0,
             help="of random inputs and random ops; default: 0",
         )
-        add("-q", "--quiet", action="store_true", help="show no progress")
-        add("--traceback", action="store_true", help="show where an error was raised")
+        _add_reporting(add)
         return command.add_argument
 
     add = add_command("explain", "list the kernels, and the ops that are left to PyTorch")
@@ -147,4 +198,7 @@ def make_parser() -> argparse.ArgumentParser:
         default=2.0,
         help="how long to measure; default: 2",
     )
+
+    summary = "write an object file and a C header, which need no Spotweld or PyTorch to run"
+    _add_build(commands.add_parser("build", help=summary, description=f"W{summary[1:]}."))
     return parser

@@ -1,10 +1,11 @@
 """Writes a file whole, or leaves it as it was."""
 
+import contextlib
 import os
 import pathlib
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from spotweld._cli.errors import RunError, UsageError, describe
@@ -19,25 +20,42 @@ def require_place_for(path: pathlib.Path) -> None:
 
 
 def write_whole(path: pathlib.Path, write: Callable[[BinaryIO], object]) -> None:
+    with _replacing(path) as file:
+        write(file)
+
+
+def write_together(contents: dict[pathlib.Path, bytes]) -> None:
+    """None of the files is replaced until all have been written."""
+    with contextlib.ExitStack() as files:
+        for path, data in contents.items():
+            file = files.enter_context(_replacing(path))
+            file.write(data)
+            file.flush()
+
+
+@contextlib.contextmanager
+def _replacing(path: pathlib.Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
             with path.open("wb") as file:
-                write(file)
+                yield file
         else:
-            _replace(path.resolve(), write)
+            with _draft_of(path.resolve()) as draft:
+                yield draft
     except BrokenPipeError:
         raise
     except OSError as error:
         raise RunError(f"cannot write {path}: {describe(error)}") from error
 
 
-def _replace(path: pathlib.Path, write: Callable[[BinaryIO], object]) -> None:
+@contextlib.contextmanager
+def _draft_of(path: pathlib.Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".spotweld-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            write(file)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -6,6 +6,15 @@
 
 namespace spotweld {
 
+std::shared_ptr<std::byte> compute_constant(const Graph& graph, Target& target,
+                                            std::span<void* const> arguments, Threads& threads) {
+  const Node& node = graph[graph.results()[0].node];
+  std::shared_ptr<std::byte> value = allocate_aligned(node.count() * byte_size(node.dtype));
+  void* const output = value.get();
+  Executable(graph, target).run({arguments, {&output, 1}}, threads);
+  return value;
+}
+
 std::shared_ptr<const ConstantStore::Values> ConstantStore::values_for(
     const FrozenValues& frozen, std::span<void* const> arguments, Threads& threads) {
   const ForkDelay delay;
@@ -19,12 +28,7 @@ std::shared_ptr<const ConstantStore::Values> ConstantStore::values_for(
   for (const Graph& graph : frozen.graphs) {
     std::weak_ptr<std::byte>& shared = by_graph_[to_string(graph)];
     std::shared_ptr<std::byte>& value = values->emplace_back(shared.lock());
-    if (value) continue;
-    const Node& node = graph[graph.results()[0].node];
-    value = allocate_aligned(node.count() * byte_size(node.dtype));
-    void* const output = value.get();
-    Executable(graph, *frozen.target).run({arguments, {&output, 1}}, threads);
-    shared = value;
+    if (!value) shared = value = compute_constant(graph, *frozen.target, arguments, threads);
   }
   by_plan_.insert(key, values);
   return values;

@@ -9,6 +9,10 @@
 
 namespace spotweld {
 
+/// Runs one of FrozenValues::graphs.
+std::shared_ptr<std::byte> compute_constant(const Graph& graph, Target& target,
+                                            std::span<void* const> arguments, Threads& threads);
+
 /// The values that Options::freeze computes ahead, for one set of constant arguments. The plans of
 /// a region share those that they have in common, such as packed weights. The host drops the store
 /// when it frees one of those arguments. Thread-safe.

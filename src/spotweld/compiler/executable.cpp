@@ -117,7 +117,7 @@ struct Executable::State {
     }
     plan.checks = std::move(sequence.checks);
     dump.after("make the plan", [&] { return to_string(plan); });
-    link();
+    if (target.runs_here()) link();
     if (!plan.checks.empty()) failures = target.watch(plan.checks);
   }
 

@@ -113,10 +113,9 @@ struct Region::State {
     FrozenValues frozen;
   };
 
-  /// A program that records gradients or writes to a buffer is not frozen in those.
+  /// A buffer that the program writes to is not frozen.
   FrozenValues freeze(Decomposed& decomposed, std::span<const ArgumentSpec> specs) const {
-    if (constants.empty() || decomposed.graph.keeps_markers() || !decomposed.offers.empty())
-      return {};
+    if (constants.empty() || !decomposed.offers.empty()) return {};
     const auto base_of = [&](int argument) { return std::get<TensorSpec>(specs[argument]).base; };
     std::vector<int> unwritten = constants;
     std::erase_if(unwritten, [&](int argument) {
@@ -125,7 +124,8 @@ struct Region::State {
     });
     static std::atomic<int64_t> count;
     const int first = static_cast<int>(specs.size()) + (decomposed.seed_count > 0 ? 1 : 0);
-    FrozenGraph frozen = hoist_constants(decomposed.graph, unwritten, first, target.limits());
+    FrozenGraph frozen =
+        hoist_constants(decomposed.graph, unwritten, first, target.packing_limits());
     decomposed.graph = std::move(frozen.graph);
     return {++count, &target, std::move(frozen.constants)};
   }
@@ -143,8 +143,8 @@ struct Region::State {
       fail(ErrorKind::Unsupported, "an accelerator's kernel would write to a tensor on the CPU");
     std::vector<Donation> donations = donations_of(dead, specs, decomposed);
     std::vector<PlannedRecord> records;
-    if (decomposed.graph.keeps_markers() &&
-        std::ranges::any_of(arguments, &Argument::needs_gradient)) {
+    const bool is_recorded = std::ranges::any_of(arguments, &Argument::needs_gradient);
+    if (decomposed.graph.keeps_markers() && is_recorded) {
       // An output that autograd tracks is a tensor of its own, so the memory goes to a gradient.
       const size_t results = decomposed.graph.results().size();
       records = plan_backward(decomposed, std::exchange(donations, {}), target, options);
@@ -152,7 +152,7 @@ struct Region::State {
         decomposed.graph = choose_saved_layouts(decomposed.graph, results, target.limits());
       dump.after("differentiate", [&] { return to_text(decomposed.graph); });
     }
-    FrozenValues frozen = freeze(decomposed, specs);
+    FrozenValues frozen = is_recorded ? FrozenValues() : freeze(decomposed, specs);
     return {std::move(decomposed), std::move(donations), std::move(records), std::move(frozen)};
   }
 

@@ -9,6 +9,7 @@ Machine::Machine(std::string name, std::string features, std::string triple)
   digest = Hasher().add(this->name, this->features, this->triple).value();
   has_masks = has_avx512 = has("avx512bw") && has("avx512dq") && has("avx512vl");
   is_x86 = has("sse2");
+  has_fma = !lacks("fma");
   pairs_bfloats = has_avx512 && has("avx512bf16") && has("sse4a");  // Only AMD's have the last.
   vector_bytes = has_masks ? 64 : has("avx2") ? 32 : 16;
   vector_registers = has_masks || has("neon") ? 32 : 16;

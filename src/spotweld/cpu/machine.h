@@ -20,6 +20,7 @@ struct Machine {
   bool has_masks = false;
   bool has_avx512 = false;
   bool is_x86 = false;
+  bool has_fma = true;
   /// Whether multiplying bfloats in pairs is faster than widening them. On Intel's it is not.
   bool pairs_bfloats = false;
   /// Of one core's data caches. They set the sizes of blocks, and change no code.
@@ -31,6 +32,8 @@ struct Machine {
 
   /// Whether `features` turns this one on.
   bool has(const std::string& feature) const;
+  /// Whether this is an x86 without that feature.
+  bool lacks(const std::string& feature) const { return is_x86 && !has(feature); }
 
   /// Whether code may name instructions on 64 bytes.
   bool has_full_avx512() const { return has_avx512 && vector_bytes == 64; }

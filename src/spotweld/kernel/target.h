@@ -108,6 +108,11 @@ class Target {
   virtual Limits limits() const = 0;
   virtual std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const = 0;
 
+  /// Those that frozen weights are packed for. Several targets can then share one copy.
+  virtual Limits packing_limits() const { return limits(); }
+  /// False if its plans are only written out. Their kernels are then neither compiled nor loaded.
+  virtual bool runs_here() const { return true; }
+
   virtual DeviceId device() const { return kCpu; }
   /// On an accelerator: a record for each check, which `Queue::raise_failures` will look at. They
   /// last as long as the process, since recorded work may run again at any time.

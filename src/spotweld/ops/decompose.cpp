@@ -44,6 +44,10 @@ std::optional<Offer> decompose_call(Frame& frame, const Call& call, bool is_offe
     std::optional<ops::OfferRecorder> recorder;
     if (is_offered) recorder.emplace(frame, call);
     ops::Results results = entry->decompose(op);
+    if (results.number) {
+      frame.values.emplace_back(*results.number);
+      return std::nullopt;
+    }
     if (call.result_count >= 0 && std::ssize(results.tensors) != call.result_count) {
       fail(frame.is_standalone ? ErrorKind::Value : ErrorKind::Unsupported,
            "gives {} tensors, where the graph takes {}", results.tensors.size(), call.result_count);

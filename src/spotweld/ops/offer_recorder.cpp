@@ -6,7 +6,7 @@ namespace spotweld::ops {
 namespace {
 
 NodeId contents_of(const Tensor& tensor) {
-  return unmarked(tensor.graph(), tensor.storage().read(tensor.layout()).id());
+  return unmarked(tensor.graph(), tensor.contents().id());
 }
 
 void resolve(const Frame& frame, Operand& operand, std::vector<Tensor>& tensors) {

@@ -97,6 +97,16 @@ std::vector<std::string_view> each_parameter(std::string_view parameters) {
   return each;
 }
 
+std::vector<SchemaParameter> parameters_of(std::string_view op) {
+  std::vector<SchemaParameter> parameters;
+  for (const std::string_view parameter : split(known_parameters(op), ", ")) {
+    const std::vector<std::string_view> sides = split(parameter, "=");
+    const std::vector<std::string_view> words = split(sides[0], " ");
+    parameters.push_back({words[0], words[1], sides.size() > 1 ? sides[1] : ""});
+  }
+  return parameters;
+}
+
 bool is_known_op(std::string_view op, std::string_view schema) {
   const std::string installed = parameters_in(schema);
   return is_known_op(op) && each_parameter(installed) == each_parameter(known_parameters(op));

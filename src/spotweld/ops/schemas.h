@@ -17,6 +17,13 @@ std::string parameters_in(std::string_view schema);
 /// "Tensor self" and "int dim", without their defaults.
 std::vector<std::string_view> each_parameter(std::string_view parameters);
 
+struct SchemaParameter {
+  std::string_view type;
+  std::string_view name;
+  std::string_view default_value;  ///< Empty if it has none.
+};
+std::vector<SchemaParameter> parameters_of(std::string_view op);
+
 /// Whether the op table has this op, and was written for this very schema. PyTorch sometimes
 /// extends an op in place, and an operand that the table knows nothing of could change any result.
 bool is_known_op(std::string_view op, std::string_view schema);

@@ -58,6 +58,12 @@ Tensor contiguous_copy(Value value) {
   return Tensor::fresh(value, value.dtype(), contiguous_strides(value.sizes()));
 }
 
+Tensor input(const OpCall& op) {
+  const Value value = op.tensor(0).value();
+  if (!op.has(1)) return contiguous_copy(value);
+  return Tensor::fresh(value, value.dtype(), dense_strides_like(value.sizes(), op.integers(1)));
+}
+
 void require_distinct_elements(const char* role, int64_t number, const Layout& layout) {
   if (layout.span() == 0 || is_nested(layout)) return;
   reject("{} {} is written, but its elements may overlap: it has sizes {} and strides {}", role,
@@ -103,9 +109,8 @@ void add_standalone_ops(Table& table) {
         return op.result(detach(op.tensor(0).value()), op.tensor(0).dtype());
       },
       Scope::Standalone);
-  table.add(
-      {kInputOp}, [](const OpCall& op) { return contiguous_copy(op.tensor(0).value()); },
-      Scope::Internal);
+  table.add({kDetachOp}, [](const OpCall& op) { return op.tensor(0).detached(); }, Scope::Internal);
+  table.add({kInputOp}, input, Scope::Internal);
   table.add({kWriteBackOp}, write_back, Scope::Internal);
   table.add({kOutputOp}, output, Scope::Internal);
   table.add({kGraphOp}, graph, Scope::Internal);

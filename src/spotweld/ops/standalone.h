@@ -7,9 +7,13 @@ namespace spotweld::ops {
 /// (y, Tensor[] xs, Tensor? cotangent) -> Tensor[]
 constexpr std::string_view kGradOp = "grad";
 
-/// (argument) -> a new, contiguous tensor with its elements. So whether `reshape` copies, or `view`
-/// fails, never depends on the caller's strides.
+/// (argument, int[]? like) -> a new tensor with its elements: contiguous, or with its dimensions in
+/// the order of those strides. So whether `reshape` copies, or `view` fails, never depends on the
+/// caller's strides.
 constexpr std::string_view kInputOp = "input";
+
+/// (x) -> a view of it, through which no gradient passes.
+constexpr std::string_view kDetachOp = "detached_view";
 
 /// (argument, input, int number) -> (). Stores in the argument what the ops did to its input.
 constexpr std::string_view kWriteBackOp = "write_back";

@@ -26,7 +26,7 @@ Tensor apply_in_place(const OpCall& op, const Decomposition& decompose) {
   if (!can_store(result.dtype(), self.dtype()) || result.sizes() != self.sizes()) {
     reject("the result is {}, which cannot be stored in {}", to_string(result), to_string(self));
   }
-  const Value value = result.storage().read(result.layout());
+  const Value value = result.contents();
   op.write(self, result.dtype() == DType::Bool ? overwriting_mask(op, value) : value);
   // Eager reads a fill's value before it writes.
   const size_t streamed = op.name() == "masked_fill_" ? 2 : op.operand_count();
@@ -43,8 +43,8 @@ Table build_table() {
         add_products,    add_standalone_ops, add_copies,         add_dropout,
         add_factories,   add_indexing,       add_losses,         add_normalizations,
         add_pooling,     add_random_ops,     add_rearrangements, add_reductions,
-        add_resizing,    add_sampling,       add_scatters,       add_softmax,
-        add_ternary_ops, add_unary_ops,      add_views}) {
+        add_resizing,    add_sampling,       add_scatters,       add_size_arithmetic,
+        add_softmax,     add_ternary_ops,    add_unary_ops,      add_views}) {
     add_family(table);
   }
   // These are made of the others.

@@ -16,8 +16,10 @@ struct Results {
   Results(Tensor tensor) : tensors{std::move(tensor)} {}
   Results(std::initializer_list<Tensor> list) : tensors(list) {}
   Results(std::vector<Tensor> list) : tensors(std::move(list)) {}
+  explicit Results(Scalar value) : number(value) {}
 
   std::vector<Tensor> tensors;
+  std::optional<Scalar> number;  ///< Only from the ops of size_arithmetic.h.
 };
 
 using Decomposition = std::function<Results(const OpCall&)>;
@@ -95,6 +97,7 @@ void add_reductions(Table& table);
 void add_resizing(Table& table);
 void add_sampling(Table& table);
 void add_scatters(Table& table);
+void add_size_arithmetic(Table& table);
 void add_softmax(Table& table);
 void add_standalone_ops(Table& table);
 void add_ternary_ops(Table& table);

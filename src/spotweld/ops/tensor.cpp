@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ir/derivative.h"
 #include "spotweld/ops/promotion.h"
 
 namespace spotweld::ops {
@@ -42,9 +43,13 @@ const std::optional<Scalar>& Tensor::number() const {
   return number_;
 }
 
+Value Tensor::contents() const {
+  return is_detached_ ? detach(storage_->read(layout_)) : storage_->read(layout_);
+}
+
 Value Tensor::value(DType dtype) const {
   if (number_ && is_number_read_ == nullptr) return graph().constant(number_->to(dtype));
-  return cast(storage_->read(layout_), dtype);
+  return cast(contents(), dtype);
 }
 
 Value Tensor::operand(DType dtype) const {
@@ -58,12 +63,18 @@ Tensor Tensor::view(Layout layout) const {
   Tensor tensor(storage_, std::move(layout));
   tensor.argument_ = argument_;
   tensor.view_number_ = storage_->number_a_view();
+  tensor.is_detached_ = is_detached_;
+  return tensor;
+}
+
+Tensor Tensor::detached() const {
+  Tensor tensor = view(layout_);
+  tensor.is_detached_ = true;
   return tensor;
 }
 
 Tensor Tensor::copy(const Dims& sizes, Dims strides) const {
-  const Value contents = storage_->read(layout_);
-  return fresh(sizes == layout_.sizes ? contents : reshape(contents, sizes), dtype(),
+  return fresh(sizes == layout_.sizes ? contents() : reshape(contents(), sizes), dtype(),
                std::move(strides));
 }
 

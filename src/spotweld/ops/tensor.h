@@ -43,6 +43,8 @@ class Tensor {
   /// The argument that this is, or is a view of.
   std::optional<int> root_argument() const { return argument_; }
 
+  /// The elements as the storage has them, which may be float32 kept for a 16-bit float.
+  Value contents() const;
   /// The elements as they are now, in the tensor's dtype or in the given one.
   Value value() const { return value(dtype()); }
   Value value(DType dtype) const;
@@ -51,6 +53,8 @@ class Tensor {
   Value operand() const { return operand(dtype()); }
 
   Tensor view(Layout layout) const;
+  /// A view of the same memory, through which no gradient passes. Only for a standalone program.
+  Tensor detached() const;
   /// A new tensor with these elements, in row-major order, under any dense layout.
   Tensor copy(const Dims& sizes, Dims strides) const;
 
@@ -64,6 +68,7 @@ class Tensor {
   std::optional<Scalar> number_;
   int view_number_ = 0;
   bool is_absent_ = false;
+  bool is_detached_ = false;
   bool* is_number_read_ = nullptr;  // If the number is read when the plan runs.
 };
 

@@ -1,5 +1,7 @@
 #include "spotweld/platform/thread_pool.h"
 
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -11,14 +13,48 @@
 
 namespace spotweld {
 
+namespace {
+
+/// Waking a thread takes longer than many of a model's kernels, so it first waits awake.
+constexpr std::chrono::microseconds kSpin{300};
+
+/// Lets threads wait for a condition on atomics.
+class Signal {
+ public:
+  template <typename Holds>
+  void wait(Holds holds) {
+    const auto start = std::chrono::steady_clock::now();
+    while (!holds()) {
+      std::this_thread::yield();
+      if (std::chrono::steady_clock::now() - start < kSpin) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      changed_.wait(lock, holds);
+      --sleepers_;
+      return;
+    }
+  }
+
+  /// After making the condition true.
+  void notify() {
+    if (sleepers_ == 0) return;
+    const std::scoped_lock lock(mutex_);
+    changed_.notify_all();
+  }
+
+ private:
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+}  // namespace
+
 class ThreadPool::Workers {
  public:
   ~Workers() {
-    {
-      const std::scoped_lock lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_all();
+    stopping_ = true;
+    posted_.notify();
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -28,43 +64,44 @@ class ThreadPool::Workers {
 
   int count() const { return static_cast<int>(threads_.size()); }
 
+  /// The caller always takes the first task, whose data is then still in its cache.
   void run(int tasks, const WorkInCallersMode& work) {
+    if (tasks < 1) return;
     const std::scoped_lock turn(turn_);
-    std::unique_lock lock(mutex_);
     work_ = &work;
-    unstarted_ = unfinished_ = tasks;
-    changed_.notify_all();
-    drain(lock);
-    changed_.wait(lock, [&] { return unfinished_ == 0; });
+    unfinished_ = tasks - 1;
+    unstarted_ = tasks - 1;
+    posted_.notify();
+    work(0);
+    drain();
+    finished_.wait([&] { return unfinished_ == 0; });
   }
 
  private:
   void serve() {
-    std::unique_lock lock(mutex_);
     while (!stopping_) {
-      changed_.wait(lock, [&] { return stopping_ || unstarted_ > 0; });
-      drain(lock);
+      posted_.wait([&] { return unstarted_ > 0 || stopping_; });
+      drain();
     }
   }
 
-  /// Runs tasks until none is left to start. Holds the lock between them.
-  void drain(std::unique_lock<std::mutex>& lock) {
-    while (unstarted_ > 0) {
-      const int task = --unstarted_;
-      lock.unlock();
+  /// Runs tasks until none is left to start.
+  void drain() {
+    for (int task = unstarted_; task > 0;) {
+      if (!unstarted_.compare_exchange_weak(task, task - 1)) continue;
       (*work_)(task);
-      lock.lock();
-      if (--unfinished_ == 0) changed_.notify_all();
+      if (--unfinished_ == 0) finished_.notify();
+      task = unstarted_;
     }
   }
 
   std::mutex turn_;  // Callers take turns.
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Signal posted_;
+  Signal finished_;
   const WorkInCallersMode* work_ = nullptr;
-  int unstarted_ = 0;
-  int unfinished_ = 0;
-  bool stopping_ = false;
+  std::atomic<int> unstarted_ = 0;
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<bool> stopping_ = false;
   std::vector<std::thread> threads_;
 };
 

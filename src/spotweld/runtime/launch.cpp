@@ -8,8 +8,6 @@
 namespace spotweld {
 namespace {
 
-constexpr int kMostPiecesPerTask = 16;
-
 /// Where one of `count` pieces begins, if each task has so many.
 int64_t start_of(const Pieces& pieces, int piece, int count, int each) {
   if (piece == 0 || piece == count) return piece == 0 ? 0 : pieces.points;

@@ -7,6 +7,8 @@
 
 namespace spotweld {
 
+constexpr int kMostPiecesPerTask = 16;
+
 /// `buffers` are the launch's own, and `failures` the whole plan's.
 void run_launch(const Launch& launch, KernelFunction function, std::span<void* const> buffers,
                 std::span<Failure> failures, Threads& threads);

@@ -13,14 +13,22 @@ unsigned count_of(const T& list) {
 }  // namespace
 
 Builder::Builder(const Machine& machine, const std::string& name, std::string_view signature)
+    : Builder(machine) {
+  begin_function(name, signature);
+}
+
+Builder::Builder(const Machine& machine)
     : machine_(machine),
       context_(LLVMContextCreate(), LLVMContextDispose),
-      module_(LLVMModuleCreateWithNameInContext(name.c_str(), context_.get()), LLVMDisposeModule),
-      builder_(LLVMCreateBuilderInContext(context_.get()), LLVMDisposeBuilder) {
+      module_(LLVMModuleCreateWithNameInContext("spotweld", context_.get()), LLVMDisposeModule),
+      builder_(LLVMCreateBuilderInContext(context_.get()), LLVMDisposeBuilder) {}
+
+Reg Builder::begin_function(const std::string& name, std::string_view signature, Type result) {
   std::vector<Type> parameters;
-  for (const char kind : signature) parameters.push_back(kind == 'p' ? pointer() : integer(64));
-  Type type = LLVMFunctionType(LLVMVoidTypeInContext(context_.get()), parameters.data(),
-                               count_of(parameters), 0);
+  for (const char kind : signature)
+    parameters.push_back(kind == 'p' ? pointer() : integer(kind == 'w' ? 32 : 64));
+  Type type = LLVMFunctionType(result ? result : LLVMVoidTypeInContext(context_.get()),
+                               parameters.data(), count_of(parameters), 0);
   function_ = LLVMAddFunction(module(), name.c_str(), type);
 
   const auto whole = static_cast<LLVMAttributeIndex>(LLVMAttributeFunctionIndex);
@@ -28,10 +36,11 @@ Builder::Builder(const Machine& machine, const std::string& name, std::string_vi
   const unsigned kind = LLVMGetEnumAttributeKindForName(never_throws.data(), never_throws.size());
   LLVMAddAttributeAtIndex(function_, whole, LLVMCreateEnumAttribute(context_.get(), kind, 0));
   // Some processors' tuning would otherwise halve every vector.
-  const std::string bits = std::to_string(8 * machine.vector_bytes);
+  const std::string bits = std::to_string(8 * machine_.vector_bytes);
   LLVMAddTargetDependentFunctionAttr(function_, "prefer-vector-width", bits.c_str());
   LLVMAddTargetDependentFunctionAttr(function_, "min-legal-vector-width", bits.c_str());
   LLVMPositionBuilderAtEnd(*this, new_block());
+  return function_;
 }
 
 Type Builder::integer(int bits) const {
@@ -172,11 +181,11 @@ Reg Builder::intrinsic(std::string_view name, std::vector<Type> overloads,
                         count_of(arguments), "");
 }
 
-Reg Builder::call(const std::string& name, std::vector<Reg> arguments) {
-  std::vector<Type> types(arguments.size(), LLVMTypeOf(arguments[0]));
-  Type type = LLVMFunctionType(types[0], types.data(), count_of(types), 0);
-  Reg function = LLVMGetNamedFunction(module(), name.c_str());
-  if (function == nullptr) function = LLVMAddFunction(module(), name.c_str(), type);
+Reg Builder::call(Reg function, std::vector<Reg> arguments, Type result) {
+  std::vector<Type> types;
+  for (Reg argument : arguments) types.push_back(LLVMTypeOf(argument));
+  Type type = LLVMFunctionType(result ? result : LLVMVoidTypeInContext(context_.get()),
+                               types.data(), count_of(types), 0);
   return LLVMBuildCall2(*this, type, function, arguments.data(), count_of(arguments), "");
 }
 

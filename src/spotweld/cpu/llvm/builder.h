@@ -19,11 +19,16 @@ using Type = LLVMTypeRef;
 /// Variables that a loop or a branch may assign. They become phi nodes, so no IR pass is needed.
 using Variables = std::vector<Reg*>;
 
-/// One LLVM module with one function, and structured ways to write its body.
+/// One LLVM module, and structured ways to write the body of a function.
 class Builder {
  public:
-  /// The function returns nothing. It has a pointer for each 'p' and an i64 for each 'i'.
+  /// The function returns nothing. It has a pointer for each 'p', an i64 for each 'i', and an i32
+  /// for each 'w'.
   Builder(const Machine& machine, const std::string& name, std::string_view signature);
+  /// A module with no function yet.
+  explicit Builder(const Machine& machine);
+  /// Starts to write another function. A null `result` is void.
+  Reg begin_function(const std::string& name, std::string_view signature, Type result = nullptr);
 
   const Machine& machine() const { return machine_; }
   LLVMModuleRef module() const { return module_.get(); }
@@ -84,8 +89,8 @@ class Builder {
   Reg lane_of(Reg spilled, Reg lane);
 
   Reg intrinsic(std::string_view name, std::vector<Type> overloads, std::vector<Reg> arguments);
-  /// A function of the C library whose result has the type of its arguments.
-  Reg call(const std::string& name, std::vector<Reg> arguments);
+  /// Calls a function, or a pointer to one. A null `result` is void.
+  Reg call(Reg function, std::vector<Reg> arguments, Type result = nullptr);
 
   /// Gives the first counter value that failed `goes_on`.
   Reg loop(Reg first, int64_t step, const Variables& variables,

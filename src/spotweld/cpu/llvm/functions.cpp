@@ -3,6 +3,7 @@
 #include <array>
 #include <numeric>
 
+#include "spotweld/cpu/llvm/emulation.h"
 #include "spotweld/cpu/llvm/random.h"
 
 namespace spotweld::cpu {
@@ -83,6 +84,9 @@ Reg on_floats(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands) {
   const auto builtin = [&](std::string_view name) {
     return b.intrinsic(name, {LLVMTypeOf(x)}, {operands.begin(), operands.end()});
   };
+  const auto rounding = [&](std::string_view name) {
+    return b.machine().lacks("sse4.1") ? emulate_rounding(b, fn, dtype, x) : builtin(name);
+  };
   switch (fn) {
     case Fn::Neg: return LLVMBuildFNeg(b, x, "");
     case Fn::Abs: return builtin("llvm.fabs");
@@ -98,11 +102,12 @@ Reg on_floats(Builder& b, Fn fn, DType dtype, std::span<const Reg> operands) {
     case Fn::Ne: return test(LLVMRealUNE);
     case Fn::Lt: return test(LLVMRealOLT);
     case Fn::Le: return test(LLVMRealOLE);
-    case Fn::Fma: return builtin("llvm.fma");
-    case Fn::Floor: return builtin("llvm.floor");
-    case Fn::Ceil: return builtin("llvm.ceil");
-    case Fn::Trunc: return builtin("llvm.trunc");
-    case Fn::Round: return builtin("llvm.rint");
+    case Fn::Fma:
+      return b.machine().has_fma ? builtin("llvm.fma") : emulate_fma(b, dtype, x, operands[1], y);
+    case Fn::Floor: return rounding("llvm.floor");
+    case Fn::Ceil: return rounding("llvm.ceil");
+    case Fn::Trunc: return rounding("llvm.trunc");
+    case Fn::Round: return rounding("llvm.rint");
     case Fn::Sqrt: return builtin("llvm.sqrt");
     case Fn::CopySign: return builtin("llvm.copysign");
     case Fn::Scale: return emit_scale(b, dtype, x, y);
@@ -187,6 +192,7 @@ Reg from_memory(Builder& b, DType dtype, Reg stored) {
   switch (dtype) {
     case DType::Bool: return b.compare(LLVMIntNE, stored, b.int_like(stored, 0));
     case DType::F16:
+      if (b.machine().lacks("f16c")) return emulate_widening(b, stored);
       return LLVMBuildFPExt(b, b.bitcast(stored, half_type(b)), Builder::shaped(single, stored),
                             "");
     case DType::BF16: {
@@ -202,6 +208,7 @@ Reg to_memory(Builder& b, DType dtype, Reg value) {
   switch (dtype) {
     case DType::Bool: return b.resize(value, stored, false);
     case DType::F16:
+      if (b.machine().lacks("f16c")) return emulate_narrowing(b, value);
       return b.bitcast(LLVMBuildFPTrunc(b, value, Builder::shaped(half_type(b), value), ""),
                        stored);
     case DType::BF16: {

@@ -40,6 +40,7 @@ Variables variables_of(std::vector<std::vector<Reg>>& totals) {
 }  // namespace
 
 Reg ProductEmitter::multiply_add(Reg a, Reg b, Reg total) {
+  if (!b_.machine().has_fma) return f_.apply(Fn::Add, {f_.apply(Fn::Mul, {a, b}), total});
   if (!schedule.pairs_bfloats) return f_.apply(Fn::Fma, {a, b, total});
   Type pairs = LLVMVectorType(LLVMBFloatTypeInContext(LLVMGetTypeContext(f_.element)),
                               2 * static_cast<unsigned>(f_.schedule.lanes));

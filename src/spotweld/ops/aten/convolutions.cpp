@@ -193,7 +193,7 @@ class Convolution {
 
   Value gathered() const {
     if (const std::optional<Value> y = by_winograd()) return permute(*y, moving_channels(false));
-    Value x = input_.storage().read(input_.layout());
+    Value x = input_.contents();
     // For uneven padding eager saves a padded copy, so the user may overwrite the input.
     if (std::ranges::any_of(sides_, [](const Side& side) { return side.before != side.after; }))
       x = distinct(x);

@@ -155,7 +155,7 @@ Decomposition filling_first(Distribution distribution) {
   return [=](const OpCall& op) {
     Tensor self = op.tensor(0);
     const Tensor drawn = replacing_first(distribution)(op).tensors.front();
-    op.write(self, drawn.storage().read(drawn.layout()));
+    op.write(self, drawn.contents());
     if (op.is_tensor(1)) require_no_partial_overlap(self, op.tensor(1));
     return self;
   };
