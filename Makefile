@@ -6,7 +6,7 @@ VENV ?= .venv
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 BIN := $(abspath $(VENV))/bin
 BUILD := build/dev
-CPP_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src tests examples -name '*.cpp' -o -name '*.[ch]')
 # Idle OpenMP threads would spin on the cores that the other workers need.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 
@@ -32,6 +32,7 @@ demo: extension
 	$(BIN)/python examples/demo.py
 
 test: build
+	@scripts/install-system-packages gfortran
 	ctest --preset dev --parallel $(JOBS)
 	$(PYTEST) -m "not long"
 
@@ -49,6 +50,7 @@ OLDEST_VENV ?= build/oldest
 
 # The extension links no PyTorch, so one build serves both environments.
 test-oldest: build
+	@scripts/install-system-packages gfortran
 	@scripts/create-venv $(OLDEST_VENV) '$(OLDEST_TORCH)'
 	$(subst $(BIN),$(OLDEST_VENV)/bin,$(PYTEST)) -m "not long" $(ARGS)
 
@@ -99,6 +101,25 @@ test-windows:
 test-machines: build
 	SPOTWELD_CROSS=1 ctest --preset dev --parallel $(JOBS)
 
+.PHONY: test-objects-arm64 test-objects-windows test-objects-x86 fuzz-models
+ELSEWHERE = $(PYTEST) tests/python/deploy/test_objects.py -m elsewhere -k
+
+test-objects-arm64: extension
+	@scripts/install-system-packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	$(ELSEWHERE) arm64
+
+test-objects-windows: extension
+	@scripts/install-system-packages gcc-mingw-w64-x86-64-posix wine wine64
+	$(ELSEWHERE) windows
+
+test-objects-x86: extension
+	@scripts/install-system-packages qemu-user
+	$(ELSEWHERE) _x86
+
+# For example: make fuzz-models ARGS=0:999
+fuzz-models: extension runner
+	$(SWEEP) sweeps.damaged_models $(or $(ARGS),0:19999)
+
 # For example: make test-maths ARGS="exp log"
 test-maths: configure
 	@scripts/install-system-packages libsleef-dev
@@ -120,11 +141,11 @@ fuzz-parsers:
 replay: build
 	SPOTWELD_GRAPH='$(GRAPH)' $(BUILD)/tests/cpp/spotweld_tests --gtest_filter='GraphText.Replays'
 
-BENCHMARKS := fusions engines products jobs
+BENCHMARKS := fusions engines products jobs deployment
 CHOSEN := $(filter $(BENCHMARKS),$(firstword $(ARGS)))
 
-# Runs all four, or the one that ARGS begins with. For example: make bench ARGS="engines bert_base"
-bench: extension
+# Runs them all, or the one that ARGS begins with. For example: make bench ARGS="engines bert_base"
+bench: extension runner
 	@$(BIN)/uv pip install --quiet --python $(BIN)/python -r pyproject.toml --extra bench
 	@set -ex; for name in $(subst fusions,scoreboard,$(or $(CHOSEN),$(if $(ARGS),fusions,$(BENCHMARKS)))); do \
 	  $(BIN)/python bench/$$name.py $(wordlist $(if $(CHOSEN),2,1),$(words $(ARGS)),$(ARGS)); \
@@ -178,7 +199,7 @@ lint: configure
 	$(BIN)/python tools/check_layers.py
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	@for group in src/spotweld/* src/bindings tests/cpp tests/emulator tests/sweeps tests/fuzz \
-	  src/api src/runner tests/api examples/cpp tests/windows/without_llvm.cpp; do \
+	  src/api src/runner tests/api examples/cpp examples/deploy tests/windows/without_llvm.cpp; do \
 	  find $$group -name '*.cpp' | sort | xargs -r -n 10; \
 	done | xargs -L 1 -P $(JOBS) scripts/tidy $(BIN)/clang-tidy $(BUILD)
 

@@ -1,4 +1,4 @@
-# Defines spotweld_llvm: LLVM's C API and the host's code generator, linked statically.
+# Defines spotweld_llvm: LLVM's C API and code generators, linked statically.
 #
 # It asks llvm-config, because LLVM's CMake package demands libraries that we never link.
 
@@ -35,13 +35,12 @@ if(SPOTWELD_LLVM_HEADERS_ONLY)
   return()
 endif()
 
-ask_llvm_config(llvm_libraries --link-static --libfiles orcjit native)
 # Objects are built for those of these that this LLVM has, whatever the host.
 ask_llvm_config(llvm_targets --targets-built)
 list(FILTER llvm_targets INCLUDE REGEX "^(X86|AArch64)$")
 list(TRANSFORM llvm_targets PREPEND SPOTWELD_LLVM_ OUTPUT_VARIABLE llvm_target_macros)
 list(TRANSFORM llvm_targets TOLOWER)
-ask_llvm_config(llvm_cross_libraries --link-static --libfiles native irreader linker ${llvm_targets})
+ask_llvm_config(llvm_libraries --link-static --libfiles orcjit native irreader linker ${llvm_targets})
 find_package(ZLIB REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 

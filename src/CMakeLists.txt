@@ -64,7 +64,7 @@ if(SPOTWELD_CPU AND NOT SPOTWELD_LLVM_HEADERS_ONLY)
   pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
   find_package(nlohmann_json 3.10 REQUIRED)
   target_link_libraries(spotweld_pt2 PRIVATE PkgConfig::libzip nlohmann_json::nlohmann_json)
-  target_link_libraries(spotweld_export PRIVATE ${llvm_cross_libraries} spotweld_llvm)
+  target_link_libraries(spotweld_export PRIVATE spotweld_llvm)
   set_source_files_properties(spotweld/export/object.cpp PROPERTIES
     COMPILE_DEFINITIONS "${llvm_target_macros}" SKIP_PRECOMPILE_HEADERS ON)
 endif()

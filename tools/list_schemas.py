@@ -10,8 +10,6 @@ import torch
 from spotweld import _core
 
 HEADER = Path(__file__).resolve().parents[1] / "src/spotweld/ops/schema_table.h"
-# Only the C++ library calls these.
-STANDALONE_OPS = ("detach_copy",)
 NOT_IN_ATEN = {
     "grad": "Tensor y, Tensor[] xs, Tensor? cotangent",
     "prims::fma": "Tensor a, Tensor b, Tensor c",
@@ -39,11 +37,11 @@ inline constexpr SchemaRow kSchemaRows[] = {{
 
 
 def header() -> str:
-    parameters = dict(NOT_IN_ATEN)
+    parameters, known = dict(NOT_IN_ATEN), set(_core.all_ops())
     for schema in torch._C._jit_get_all_schemas():
         namespace, _, name = schema.name.partition("::")
         op = f"{name}.{schema.overload_name}".rstrip(".")
-        if namespace == "aten" and (op in STANDALONE_OPS or _core.is_known_op(op)):
+        if namespace == "aten" and op in known:
             parameters[op] = _core.parameters_in(str(schema))
     sharing: dict[str, list[str]] = {}
     for op, text in sorted(parameters.items()):

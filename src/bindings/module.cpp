@@ -22,6 +22,7 @@
 #include "bindings/torch_host.h"
 #include "bindings/torch_region.h"
 #include "spotweld/compiler/kernel_cache.h"
+#include "spotweld/ops/table.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld {
@@ -107,6 +108,7 @@ void bind_runtime(nb::module_& module) {
       .def("anticipate", &TorchRegion::anticipate)
       .def("run", &TorchRegion::run)
       .def("run_observed", &TorchRegion::run_observed);
+  module.def("all_ops", [] { return ops::op_table().names(ops::Scope::Standalone); });
   module.def("finish_compiling", &finish_compiling);
   module.def("counters", [] {
     finish_compiling();

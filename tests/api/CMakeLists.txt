@@ -11,7 +11,7 @@ endif()
 add_test(NAME api COMMAND spotweld_api_tests --gtest_brief=1)
 
 # The examples are never built here. This gives them compile commands, for clang-tidy.
-file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/cpp/*.cpp)
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/*.cpp)
 add_library(spotweld_examples OBJECT EXCLUDE_FROM_ALL ${examples})
 target_link_libraries(spotweld_examples PRIVATE spotweld::spotweld)
 

@@ -33,14 +33,15 @@ run_next 'cmake --install'
 mv "$PREFIX" "$scratch/moved here"
 PREFIX="$scratch/moved here"
 
+"$PREFIX/bin/spotweld-run" --version || fail "The installed runner does not start."
 library=$(find "$PREFIX" -name libspotweld.so)
 exported=$(nm --dynamic --defined-only --demangle "$library")
 echo "$exported" | grep -q 'spotweld::cxx::compile' || fail "The library does not export compile."
-! echo "$exported" | grep -v '^[^(<]* spotweld::cxx::' || fail "Those symbols are not public."
+! echo "$exported" | grep -v '^[^(<]* spotweld::cxx::\| spotweld_[a-z_]*$' || fail "Those symbols are not public."
 ! readelf --dynamic "$library" | grep -i 'NEEDED.*\(llvm\|python\|torch\)' ||
   fail "The library needs those."
 ! ldd "$library" | grep 'fmt\|hwy' | grep -vF "$PREFIX" || fail "Those are not the installed copies."
-! grep -rh '^#include' "$PREFIX/include" | grep -v '<[a-z_]*>\|"spotweld/[a-z]*\.h"' ||
+! grep -rh '^#include' "$PREFIX/include" | grep -v '<[a-z_.]*>\|"spotweld/[a-z]*\.h"' ||
   fail "The headers include more than the standard library and each other."
 ! grep -rIl -e "$PWD" -e "$scratch" -e 'find_dependency\|INTERFACE_LINK_LIBRARIES' "$PREFIX" ||
   fail "Those files name this machine's folders, or another package."

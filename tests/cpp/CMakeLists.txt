@@ -18,7 +18,7 @@ add_executable(spotweld_tests ${sources})
 target_include_directories(spotweld_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(spotweld_tests PRIVATE spotweld spotweld_frontend GTest::gmock GTest::gtest_main)
 target_link_libraries(spotweld_tests PRIVATE $<TARGET_NAME_IF_EXISTS:spotweld_emulator>)
-target_link_libraries(spotweld_tests PRIVATE ${llvm_cross_libraries} spotweld_llvm)
+target_link_libraries(spotweld_tests PRIVATE spotweld_llvm)
 # Only to check our own declarations against.
 find_path(CUDA_HEADERS nvrtc.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADERS)

@@ -39,6 +39,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    if "elsewhere" not in config.getoption("-m"):
+        items[:] = [x for x in items if not x.get_closest_marker("elsewhere")]
     if config.getoption("--target") == "cpu":
         config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("on_gpu")])
         items[:] = [x for x in items if not x.get_closest_marker("on_gpu")]

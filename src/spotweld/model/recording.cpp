@@ -82,9 +82,7 @@ std::vector<Ref> Recording::record(Call call) {
 
 Ref Recording::add_argument(const TensorType& type, const Dims& like) {
   arguments_.push_back(type);
-  Operand::List strides;
-  for (const int64_t stride : like) strides.push_back({Scalar(stride)});
-  return record({std::string(ops::kInputOp), {{}, like.empty() ? Operand() : Operand{strides}}})[0];
+  return record({std::string(ops::kInputOp), {{}, like.empty() ? Operand() : list_of(like)}})[0];
 }
 
 Ref Recording::add_input(ModelInput input, const Dims& like) {

@@ -1,6 +1,7 @@
 // A straight line of ATen calls with no sizes or dtypes: what every front end hands to the core.
 #pragma once
 #include <cstdint>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,12 @@ struct Operand {
 
   std::variant<None, Ref, Scalar, std::string, DType, MemoryFormat, List> value;
 };
+
+inline Operand list_of(std::span<const int64_t> integers) {
+  Operand::List items(integers.size());
+  for (size_t i = 0; i < items.size(); ++i) items[i].value = Scalar(integers[i]);
+  return {std::move(items)};
+}
 
 struct Call {
   std::string op;                 ///< Name and overload, without "aten::": "add.Tensor", "relu_".

@@ -6,6 +6,7 @@
 #include "spotweld/ops/decompose.h"
 #include "spotweld/ops/schema_table.h"
 #include "spotweld/ops/table.h"
+#include "spotweld/text/lexer.h"
 
 namespace spotweld {
 namespace {
@@ -105,6 +106,22 @@ std::vector<SchemaParameter> parameters_of(std::string_view op) {
     parameters.push_back({words[0], words[1], sides.size() > 1 ? sides[1] : ""});
   }
   return parameters;
+}
+
+Operand default_of(const SchemaParameter& parameter) {
+  const auto [type, name, text] = parameter;
+  ensure(!text.empty(), "a parameter that is left out has a default");
+  if (text == "None") return {};
+  if (text == "True" || text == "False") return {Scalar(text == "True")};
+  if (text.starts_with('\'')) return {std::string(text.substr(1, text.size() - 2))};
+  if (type.starts_with("MemoryFormat")) return {MemoryFormat::Contiguous};
+  if (type.starts_with("ScalarType")) return {DType::I64};
+  text::Lexer lexer(text);
+  if (text.find_first_of(".e") != std::string_view::npos) return {Scalar(lexer.real())};
+  if (!text.starts_with('[')) return {Scalar(lexer.integer())};
+  std::vector<int64_t> items;
+  lexer.list("[", "]", [&] { items.push_back(lexer.integer()); });
+  return list_of(items);
 }
 
 bool is_known_op(std::string_view op, std::string_view schema) {

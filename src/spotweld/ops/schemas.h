@@ -23,6 +23,7 @@ struct SchemaParameter {
   std::string_view default_value;  ///< Empty if it has none.
 };
 std::vector<SchemaParameter> parameters_of(std::string_view op);
+Operand default_of(const SchemaParameter& parameter);
 
 /// Whether the op table has this op, and was written for this very schema. PyTorch sometimes
 /// extends an op in place, and an operand that the table knows nothing of could change any result.

@@ -110,7 +110,7 @@ void add_standalone_ops(Table& table) {
       },
       Scope::Standalone);
   table.add({kDetachOp}, [](const OpCall& op) { return op.tensor(0).detached(); }, Scope::Internal);
-  table.add({kInputOp}, input, Scope::Internal);
+  table.add({kInputOp, kRestrideOp}, input, Scope::Internal);
   table.add({kWriteBackOp}, write_back, Scope::Internal);
   table.add({kOutputOp}, output, Scope::Internal);
   table.add({kGraphOp}, graph, Scope::Internal);

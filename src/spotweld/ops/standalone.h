@@ -12,6 +12,9 @@ constexpr std::string_view kGradOp = "grad";
 /// caller's strides.
 constexpr std::string_view kInputOp = "input";
 
+/// The same, for any other tensor.
+constexpr std::string_view kRestrideOp = "restride";
+
 /// (x) -> a view of it, through which no gradient passes.
 constexpr std::string_view kDetachOp = "detached_view";
 

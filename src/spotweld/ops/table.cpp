@@ -51,6 +51,8 @@ Table build_table() {
   add_view_copies(table);
   add_foreach_ops(table);
   add_backward_ops(table);
+  add_composites(table);
+  add_einsum(table);
   return table;
 }
 

@@ -6,6 +6,7 @@
 #include "spotweld/ops/size_arithmetic.h"
 #include "spotweld/ops/split.h"
 #include "spotweld/ops/standalone.h"
+#include "spotweld/ops/strides.h"
 #include "spotweld/pt2/expressions.h"
 
 namespace spotweld::pt2 {
@@ -42,24 +43,6 @@ std::string location_of(const Json& node) {
                            trace.substr(at, trace.find_first_not_of("0123456789", at) - at));
   }
   return location;
-}
-
-/// A default of the op table's schemas: "None", "-1", "[0,1]", "'valid'".
-Operand parse_default(std::string_view type, std::string_view text) {
-  if (text == "None") return {};
-  if (text == "True" || text == "False") return {Scalar(text == "True")};
-  if (text.starts_with('\'')) return {std::string(text.substr(1, text.size() - 2))};
-  if (type.starts_with("MemoryFormat")) return {MemoryFormat::Contiguous};
-  if (type.starts_with("ScalarType")) return {DType::I64};
-  if (!text.starts_with('[')) {
-    const bool is_real = text.find_first_of(".e") != std::string::npos;
-    const Json number =
-        Json::parse(text.ends_with('.') ? std::string(text) + "0" : std::string(text));
-    return {is_real ? Scalar(real_of(number)) : Scalar(integer_of(number))};
-  }
-  Operand::List items;
-  for (const Json& item : Json::parse(text)) items.push_back({Scalar(integer_of(item))});
-  return {items};
 }
 
 Operand named(const Json& name, const Scope& scope) {
@@ -203,13 +186,12 @@ class NodeReader {
   }
 
   Operand::List aten(const std::string& op, std::span<const Json> inputs, const Json& node) {
-    if (is_known_op(op) && !known_parameters(op).empty()) return call(op, inputs, node);
+    if (op != ops::kGradOp && !known_parameters(op).empty()) return call(op, inputs, node);
     if (op == "_assert_tensor_metadata") return {};
     const auto first = [&] {
       return operands_of(inputs.first(std::min<size_t>(inputs.size(), 1)));
     };
     if (op == "detach" || op == "detach_") return {detached(first().at(0))};
-    if (op == "detach_copy") return {{recording_.add(op, {first().at(0)})}};
     if (op == "requires_grad_") return first();
     if (op == "item" || op == "_local_scalar_dense")
       lack("a number that is read from a tensor is not supported");
@@ -234,11 +216,11 @@ class NodeReader {
     for (const Json& input : inputs)
       given[text_of(input.at("name"))] = operand_of(input.at("arg"), scope_);
     Call call{op, {}, -1, location_of(node)};
-    for (const auto& [type, name, otherwise] : parameters_of(op)) {
-      auto found = given.extract(std::string(name));
-      if (found.empty() && otherwise.empty())
-        fail(ErrorKind::Value, "{} lacks its operand {}", op, name);
-      call.operands.push_back(found ? std::move(found.mapped()) : parse_default(type, otherwise));
+    for (const SchemaParameter& parameter : parameters_of(op)) {
+      auto found = given.extract(std::string(parameter.name));
+      if (found.empty() && parameter.default_value.empty())
+        fail(ErrorKind::Value, "{} lacks its operand {}", op, parameter.name);
+      call.operands.push_back(found ? std::move(found.mapped()) : default_of(parameter));
     }
     if (!given.empty()) lack("its operand {} is newer than Spotweld", given.begin()->first);
     Call with_examples = call;
@@ -269,21 +251,25 @@ class NodeReader {
       fail(ErrorKind::Value, "{} gives {} results, but the file names {}", target, results.size(),
            names.size());
     }
-    require_recorded_type(names[0], results[0], target);
-    for (size_t i = 0; i < names.size(); ++i) scope_[names[i]] = results[i];
+    for (size_t i = 1; i < names.size(); ++i) scope_[names[i]] = results[i];
+    scope_[names[0]] = as_recorded(names[0], results[0], target);
   }
 
-  /// Only an op's first result is compared. The others may be scratch, which differs by device.
-  void require_recorded_type(const std::string& name, const Operand& result,
-                             std::string_view target) const {
+  /// Checks an op's first result against the file. The others may be scratch, which differs by
+  /// device. So may its strides, and a later view can count on those that it had.
+  Operand as_recorded(const std::string& name, const Operand& result, std::string_view target) {
     const Json& metas = graph_.at("tensor_values");
     const Ref* ref = std::get_if<Ref>(&result.value);
-    if (ref == nullptr || !metas.contains(name)) return;
+    if (ref == nullptr || !metas.contains(name)) return result;
     const TensorType recorded = tensor_of(metas.at(name));
     const auto described = recording_.describe(*ref);
     const auto* ours = std::get_if<TensorType>(&described);
     if (ours == nullptr) fail(ErrorKind::Value, "{} gives a number, and not a tensor", target);
-    if (ours->dtype == recorded.dtype && ours->layout.sizes == recorded.layout.sizes) return;
+    if (ours->dtype == recorded.dtype && ours->layout.sizes == recorded.layout.sizes) {
+      const auto& [sizes, strides, offset] = recorded.layout;
+      if (ours->layout.has_strides(strides) || !ops::is_dense(recorded.layout)) return result;
+      return {recording_.add(ops::kRestrideOp, {result, list_of(strides)})};
+    }
     const auto has_singles = [](const Model& model) { return model.default_dtype == DType::F32; };
     if (ours->dtype == DType::F32 && recorded.dtype == DType::F64 && lacks_.empty() &&
         recording_.with_model(has_singles))
@@ -301,9 +287,7 @@ class NodeReader {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Unsupported) throw;
     }
-    Operand::List sizes;
-    for (const int64_t size : type.layout.sizes) sizes.push_back({Scalar(size)});
-    return {recording_.add("ones", {{sizes}, {type.dtype}, {}, {}, {}})};
+    return {recording_.add("ones", {list_of(type.layout.sizes), {type.dtype}, {}, {}, {}})};
   }
 
   const Json& graph_;

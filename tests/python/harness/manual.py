@@ -6,7 +6,7 @@
 | pycon                  | Run by doctest.                                                         |
 | console                | Run by the shell, a `$` line at a time, with the output that is shown.  |
 | sh                     | Not run, as it builds or installs. Its make targets and files exist.    |
-| cpp, cmake             | An excerpt of a file that is built. A comment of `...` marks a gap.     |
+| c, cpp, cmake          | An excerpt of a file that is built. A comment of `...` marks a gap.     |
 | spotweld               | A graph's text, which is parsed and planned.                            |
 | dump                   | An excerpt of the `dump.txt` that a command wrote, but for its times.   |
 | text                   | Not code.                                                               |
@@ -24,6 +24,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -124,6 +125,14 @@ def _run_session(block, namespace):
     assert not runner.run(test, out=report.write, clear_globs=False).failed, report.getvalue()
 
 
+@functools.cache
+def _installed():
+    prefix = tempfile.TemporaryDirectory()
+    install = ["cmake", "--install", ROOT / "build/dev", "--prefix", prefix.name]
+    subprocess.run(install, check=True, capture_output=True)
+    return prefix
+
+
 def _run_commands(block, _):
     commands = re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block.code)
     assert commands, f"{block.place} has no prompt"
@@ -131,7 +140,11 @@ def _run_commands(block, _):
     main = "import sys, spotweld._cli as cli; sys.exit(cli.main())"
     prelude = f'spotweld() {{ {shlex.join([sys.executable, "-c", main])} "$@"; }}\n'
     path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "python"), "PATH": path}
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "python"), "SPOTWELD": str(ROOT)}
+    if "$PREFIX" in block.code or "spotweld-run " in block.code:
+        variables["PREFIX"] = prefix = _installed().name
+        path = os.pathsep.join((f"{prefix}/bin", path))
+    variables["PATH"] = path
     for command, shown in commands:
         done = subprocess.run(
             prelude + command, shell=True, env=variables, capture_output=True, text=True
@@ -189,6 +202,7 @@ CHECKS = {
     "pycon": _run_session,
     "console": _run_commands,
     "sh": _check_names,
+    "c": _excerpt_of("*.c"),
     "cpp": _excerpt_of("*.cpp", "*.h"),
     "cmake": _excerpt_of("CMakeLists.txt"),
     "spotweld": _plan_graph,

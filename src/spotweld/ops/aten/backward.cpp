@@ -45,10 +45,7 @@ class Forward {
     }
   }
 
-  void set(size_t i, std::span<const int64_t> sizes) {
-    auto& list = call_.operands.at(i).value.emplace<Operand::List>();
-    for (const int64_t size : sizes) list.emplace_back().value = Scalar(size);
-  }
+  void set(size_t i, std::span<const int64_t> sizes) { call_.operands.at(i) = list_of(sizes); }
 
   /// The operand whose gradient is wanted. Any value will do if the op is linear in it.
   void watch(size_t i, Value value, const Layout& like) {
