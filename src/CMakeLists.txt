@@ -64,6 +64,10 @@ if(SPOTWELD_CPU AND NOT SPOTWELD_LLVM_HEADERS_ONLY)
   pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
   find_package(nlohmann_json 3.10 REQUIRED)
   target_link_libraries(spotweld_pt2 PRIVATE PkgConfig::libzip nlohmann_json::nlohmann_json)
+  foreach(folder model pt2)
+    # GCC 12 takes each copy of an empty operand for a read of uninitialised memory.
+    target_compile_options(spotweld_${folder} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  endforeach()
   target_link_libraries(spotweld_export PRIVATE spotweld_llvm)
   set_source_files_properties(spotweld/export/object.cpp PROPERTIES
     COMPILE_DEFINITIONS "${llvm_target_macros}" SKIP_PRECOMPILE_HEADERS ON)

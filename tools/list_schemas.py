@@ -37,7 +37,7 @@ inline constexpr SchemaRow kSchemaRows[] = {{
 
 
 def header() -> str:
-    parameters, known = dict(NOT_IN_ATEN), set(_core.all_ops())
+    parameters, known = dict(NOT_IN_ATEN), set(_core.all_ops()) - set(NOT_IN_ATEN)
     for schema in torch._C._jit_get_all_schemas():
         namespace, _, name = schema.name.partition("::")
         op = f"{name}.{schema.overload_name}".rstrip(".")

@@ -56,7 +56,7 @@ typedef struct spotweld_model spotweld_model;
 SPOTWELD_C_API const char* spotweld_error(void);
 
 /* Reads a .pt2 file, whose path is in UTF-8. `options` is NULL, or words with spaces between them,
-   such as "winograd". On failure, `*model` is NULL. */
+   such as "winograd quantize=int8". On failure, `*model` is NULL. */
 SPOTWELD_C_API int spotweld_load(const char* path, const char* options, spotweld_model** model);
 /* Takes NULL too. */
 SPOTWELD_C_API void spotweld_free(spotweld_model* model);

@@ -135,6 +135,8 @@ class SPOTWELD_API Graph {
 struct LoadOptions {
   /// Allows Winograd convolutions, which are faster and round differently.
   bool winograd = false;
+  /// "int8" or "int4" rounds the weights of products to so many bits. Empty leaves them exact.
+  std::string quantize = {};
 };
 
 /// Reads a model that torch.export.save wrote. Nothing in the file is unpickled or executed. The

@@ -87,6 +87,7 @@ class HostStep:
     inputs: list[int]
     outputs: list[int]
     donated: list[int]
+    twin: int | None
 
 class HostGraph:
     def add_slot(self) -> int: ...
@@ -107,6 +108,7 @@ class HostGraph:
         is_tracked: bool,
         is_constant: bool,
         is_bookkeeping: bool,
+        grows: bool,
     ) -> None: ...
     def build_regions(self, single_ops: bool, /) -> list[HostStep]: ...
 
@@ -120,6 +122,7 @@ class Options:
     strict: bool
     freeze: bool
     winograd: bool
+    quantized_bits: int
 
 class GridReport:
     blocks: int

@@ -44,9 +44,15 @@ class Options(NamedTuple):
     eager_random: bool = False
     freeze: bool = False
     winograd: bool = False
+    quantize: str | None = None
 
     def updated(self, changes: Mapping[str, object]) -> "Options":
         return self._replace(**{name: _checked(name, value) for name, value in changes.items()})
+
+    def consistent(self) -> "Options":
+        if self.quantize and not self.freeze:
+            raise ValueError("Spotweld's option 'quantize' needs 'freeze' too.")
+        return self
 
     def for_core(self) -> _core.Options:
         core = _core.Options()
@@ -59,12 +65,17 @@ class Options(NamedTuple):
         core.strict = self.strict
         core.freeze = self.freeze
         core.winograd = self.winograd
+        core.quantized_bits = _BITS[self.consistent().quantize]
         return core
 
 
 def _checked(name: str, value: object) -> Any:
     if name not in _NAMES:
         raise ValueError(f"Spotweld has no option {name!r}. It has: {', '.join(_NAMES)}.")
+    if name == "quantize":
+        if value not in tuple(_BITS):
+            raise ValueError(f"Spotweld's option 'quantize' is 'int8' or 'int4', not {value!r}.")
+        return value
     if name != "decompose":
         if not isinstance(value, bool):
             raise TypeError(f"Spotweld's option {name!r} is True or False, not {value!r}.")
@@ -83,6 +94,7 @@ def _checked(name: str, value: object) -> Any:
     return _Choices(value)
 
 
+_BITS = {None: 0, "int8": 8, "int4": 4}
 _NAMES = Options._fields
 _process = Options()
 _block: ContextVar[Mapping[str, object]] = ContextVar("options", default=MappingProxyType({}))

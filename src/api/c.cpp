@@ -99,8 +99,13 @@ sw::LoadOptions parse_options(const char* text) {
   sw::LoadOptions options;
   std::istringstream words(text != nullptr ? text : "");
   for (std::string word; words >> word;) {
-    if (word != "winograd") refuse("there is no option {}", word);
-    options.winograd = true;
+    if (word == "winograd") {
+      options.winograd = true;
+    } else if (word.starts_with("quantize=")) {
+      options.quantize = word.substr(word.find('=') + 1);
+    } else {
+      refuse("there is no option {}", word);
+    }
   }
   return options;
 }

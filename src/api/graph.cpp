@@ -202,8 +202,12 @@ Graph Graph::from_text(std::string_view text) {
 }
 
 Graph load(const std::filesystem::path& path, const LoadOptions& options) {
-  return api::Access::graph(api::with_public_errors(
-      [&] { return pt2::load(path, {.freeze = true, .winograd = options.winograd}); }));
+  const int bits = options.quantize == "int8" ? 8 : options.quantize == "int4" ? 4 : 0;
+  if (bits == 0 && !options.quantize.empty())
+    api::refuse("quantize is int8 or int4, and not {}", options.quantize);
+  return api::Access::graph(api::with_public_errors([&] {
+    return pt2::load(path, {.freeze = true, .winograd = options.winograd, .quantized_bits = bits});
+  }));
 }
 
 Value call(std::string_view op, const std::vector<Operand>& operands) {

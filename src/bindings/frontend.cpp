@@ -140,10 +140,10 @@ void bind_regions(nb::module_& module) {
           [](HostGraph& graph, NodeKind kind, const OpFacts* op, const Program* program,
              Slots inputs, Slots aliases, Slots writes, Slots arguments, Slots results,
              int64_t bytes, bool draws, DeviceId device, std::string location, bool is_tracked,
-             bool is_constant, bool is_bookkeeping) {
+             bool is_constant, bool is_bookkeeping, bool grows) {
             graph.nodes.push_back({{kind, std::move(inputs), std::move(aliases), std::move(writes),
                                     bytes, op != nullptr ? op->node.primitives : 0,
-                                    draws || (op != nullptr && op->node.draws), device},
+                                    draws || (op != nullptr && op->node.draws), device, grows},
                                    std::move(results),
                                    program,
                                    std::move(arguments),
@@ -155,14 +155,15 @@ void bind_regions(nb::module_& module) {
           },
           "kind"_a, "op"_a.none(), "program"_a.none(), "inputs"_a, "aliases"_a, "writes"_a,
           "arguments"_a, "results"_a, "bytes"_a, "draws"_a, "device"_a, "location"_a,
-          "is_tracked"_a, "is_constant"_a, "is_bookkeeping"_a, nb::keep_alive<1, 4>())
+          "is_tracked"_a, "is_constant"_a, "is_bookkeeping"_a, "grows"_a, nb::keep_alive<1, 4>())
       .def("build_regions", &build_regions);
   nb::class_<HostStep>(module, "HostStep")
       .def_ro("nodes", &HostStep::nodes)
       .def_ro("program", &HostStep::program)
       .def_ro("inputs", &HostStep::inputs)
       .def_ro("outputs", &HostStep::outputs)
-      .def_ro("donated", &HostStep::donated);
+      .def_ro("donated", &HostStep::donated)
+      .def_ro("twin", &HostStep::twin);
 }
 
 }  // namespace

@@ -79,7 +79,8 @@ void bind_runtime(nb::module_& module) {
       .def_rw("eager_random", &Options::eager_random)
       .def_rw("strict", &Options::strict)
       .def_rw("freeze", &Options::freeze)
-      .def_rw("winograd", &Options::winograd);
+      .def_rw("winograd", &Options::winograd)
+      .def_rw("quantized_bits", &Options::quantized_bits);
   nb::class_<GridReport>(module, "GridReport")
       .def_ro("blocks", &GridReport::blocks)
       .def_ro("threads", &GridReport::threads)

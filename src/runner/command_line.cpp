@@ -40,6 +40,8 @@ std::optional<Request> parse_command_line(int count, char** words) {
   app.add_option("--weights", request.weights, "replace weights by those of a .safetensors file")
       ->type_name("FILE");
   app.add_flag("--winograd", request.options.winograd, "allow Winograd convolutions");
+  app.add_option("--quantize", request.options.quantize, "round the weights of products")
+      ->type_name("int8|int4");
   app.add_option("--seed", request.seed, "of random ops; default: a new one")->type_name("N");
   app.add_flag("--describe", request.describes, "list the inputs, outputs and weights, and stop");
   app.add_flag("--explain", request.explains, "list the kernels, and stop");

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from spotweld._cli.errors import UsageError, describe
 from spotweld._cli.parser import make_parser
-from spotweld._cli.progress import Progress
 from spotweld._cli.report import Report
+from spotweld._progress import Progress
 
 _FAILED, _MISUSED = 1, 2
 # As a shell reports death by SIGINT and by SIGPIPE.

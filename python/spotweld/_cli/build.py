@@ -6,9 +6,10 @@ import re
 
 from spotweld import _core
 from spotweld._cli.errors import UsageError
-from spotweld._cli.progress import Progress
 from spotweld._cli.report import Report
 from spotweld._cli.whole_file import require_place_for, write_together
+from spotweld._options import Options
+from spotweld._progress import Progress
 
 # A stranger's file must not reach the terminal with its escape sequences.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -27,8 +28,7 @@ def build(request: argparse.Namespace, progress: Progress) -> Report:
             raise UsageError(f"cannot write {path}: it is the model")
     if request.of and not request.grad_by:
         raise UsageError("--of needs --grad")
-    options = _core.Options()
-    options.freeze, options.winograd = True, request.winograd
+    options = Options(freeze=True, winograd=request.winograd, quantize=request.quantize).for_core()
     try:
         progress.begin(f"loading {source}")
         model = _core.Model.load(request.model, options)

@@ -18,12 +18,12 @@ from spotweld import _core
 from spotweld._cli import programs, tensor_files, timing
 from spotweld._cli.errors import RunError, UsageError, describe
 from spotweld._cli.inputs import Input, bind
-from spotweld._cli.progress import Progress
 from spotweld._cli.report import Report
 from spotweld._cli.whole_file import require_place_for, write_whole
 from spotweld._explain.explainer import Kernel, copy_tensors
 from spotweld._explain.flow import dtype_name, type_of
 from spotweld._options import Options, config
+from spotweld._progress import Progress
 
 _GUARD = "Guard failed: "
 _MOST_SHOWN_ELEMENTS = 16

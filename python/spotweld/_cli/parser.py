@@ -59,8 +59,10 @@ def _number(kind: Callable[[str], float], least: float, most: float) -> Callable
     return parse
 
 
-def _option(text: str) -> tuple[str, bool]:
+def _option(text: str) -> tuple[str, bool | str]:
     name, _, value = text.partition("=")
+    if name == "quantize":
+        return name, value
     if value.lower() not in ("", "true", "false"):
         raise argparse.ArgumentTypeError(f"{name} is true or false, not {value!r}")
     return name, value.lower() != "false"
@@ -79,6 +81,8 @@ def _sizes(text: str) -> dict[str, list[int]]:
         match = re.fullmatch(r"(.+)=([0-9]{1,12}(?:x[0-9]{1,12})*)", item.strip())
         if match is None:
             raise argparse.ArgumentTypeError(f"{item!r} is not an input and its sizes, as x=8x128")
+        if match[1] in sizes:
+            raise argparse.ArgumentTypeError(f"{match[1]} is given twice. Repeat --sizes instead")
         sizes[match[1]] = [int(size) for size in match[2].split("x")]
     return sizes
 
@@ -123,6 +127,7 @@ def _add_build(command: argparse.ArgumentParser) -> None:
         help="how many threads the workspace has room for; default: 64",
     )
     add("--winograd", action="store_true", help="allow Winograd convolutions")
+    add("--quantize", choices=("int8", "int4"), help="round the weights of products")
     _add_reporting(add)
 
 

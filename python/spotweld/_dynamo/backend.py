@@ -8,7 +8,14 @@ import torch
 from torch import fx
 
 from spotweld import _core
-from spotweld._dynamo import derivatives, tensor_methods, uncaptured
+from spotweld._dynamo import (
+    derivatives,
+    dynamic_sizes,
+    quantized,
+    saving,
+    tensor_methods,
+    uncaptured,
+)
 from spotweld._dynamo.checkpoints import Checkpointable
 from spotweld._dynamo.higher_order import Traced, replacements
 from spotweld._dynamo.host_graph import HostGraph
@@ -37,9 +44,20 @@ def backend(
     """What `torch.compile(..., backend="spotweld")` calls for each graph."""
     if mode not in _MODES:
         raise ValueError(f"torch.compile has no mode {mode!r}. It has: {', '.join(_MODES)}.")
-    chosen = current_options().updated(options or {})
-    function, _ = compile_frame(module, chosen, lambda region: region.core.run)
+    chosen = current_options().updated(options or {}).consistent()
+    if saving.is_wanted():
+        return Saveable(module, chosen)
+    dynamic_sizes.require_sound(module.graph)
+    return _compile(module, chosen)
+
+
+def _compile(module: fx.GraphModule, options: Options) -> Callable[..., Any]:
+    function, _ = compile_frame(module, options, lambda region: region.core.run)
     return function
+
+
+class Saveable(saving.SavedGraph):
+    compile = staticmethod(_compile)
 
 
 def compile_frame(
@@ -48,7 +66,9 @@ def compile_frame(
     """`compile_graph`, for a graph that comes straight from Dynamo and may take derivatives."""
     trace = derivatives.spelled_out(module) if options.enabled else None
     if trace is None:
-        return compile_graph(module, options, *args, **kwargs)
+        parts = quantized.take_apart(module) if options.enabled else []
+        function, fallbacks = compile_graph(module, options, *args, **kwargs)
+        return quantized.passing(parts, function), fallbacks
     with torch._C._DisableAutocast(), torch.set_grad_enabled(trace.records_gradients):
         function, fallbacks = compile_graph(trace.module, options, *args, **kwargs)
     return derivatives.Differentiating(module, trace, function), fallbacks
@@ -83,10 +103,13 @@ def compile_graph(
 
     rewriter = _Rewriter(module, replacements(module, compile_body))
     graph = HostGraph(classifications)
-    for step in graph.core.build_regions(options.single_ops):
+    regions: dict[int, Region] = {}
+    for number, step in enumerate(graph.core.build_regions(options.single_ops)):
         if step.program is not None:
-            region = Region(graph, step, options)
-            if anticipates:
+            region = regions[number] = Region(graph, step, options)
+            if step.twin is not None:
+                region.core = regions[step.twin].core
+            elif anticipates:
                 region.anticipate(any(classifications[node].is_tracked for node in region.nodes))
             rewriter.call(region, caller(region))
             continue

@@ -8,7 +8,7 @@ import torch
 import torch._dynamo
 from torch import fx
 
-from spotweld._dynamo import uncaptured
+from spotweld._dynamo import dynamic_sizes, uncaptured
 from spotweld._dynamo.backend import backend
 from spotweld._options import current_options
 
@@ -19,6 +19,8 @@ _apply_settings = torch._dynamo.config._make_closure_patcher(
     **{name: True for name in _SETTINGS if hasattr(torch._dynamo.config, name)}
 )
 
+dynamic_sizes.install()
+
 
 def compile(
     program: Any = None, /, *, options: Mapping[str, object] | None = None, **settings: Any
@@ -26,19 +28,25 @@ def compile(
     """Compiles a function or a module, as `torch.compile(program, backend="spotweld")` does.
 
     It also captures calls of `torch.autograd.grad` and `backward`, and numbers and sizes that
-    depend on data. `settings` are those of `torch.compile`. With no program it is a decorator.
+    depend on data. In inference, one trace serves every batch size and length, unless `dynamic`
+    is False. `settings` are those of `torch.compile`. With no program it is a decorator.
     """
     if "backend" in settings:
         raise TypeError("spotweld.compile takes no backend. Use torch.compile for another.")
-    current_options().updated(options or {})  # Reports a mistake here, and not from inside Dynamo.
+    # Reports a mistake here, and not from inside Dynamo.
+    current_options().updated(options or {}).consistent()
     if program is None:
         return functools.partial(compile, options=options, **settings)
     given: Any = dict(options) if options else None
     compiled = torch.compile(program, backend=_backend, options=given, **settings)
+    is_dynamic = settings.get("dynamic")
     if not isinstance(compiled, torch.nn.Module):
-        return capturing(compiled)
+        function = capturing(compiled, is_dynamic)
+        if hasattr(compiled, "aot_compile"):
+            vars(function)["aot_compile"] = capturing(compiled.aot_compile)
+        return function
     if compiled is not program:
-        compiled.forward = capturing(compiled.forward)
+        compiled.forward = capturing(compiled.forward, is_dynamic)
     return compiled
 
 
@@ -48,7 +56,7 @@ def _backend(module: fx.GraphModule, inputs: list[object], **choices: Any) -> Fu
     return backend(module, inputs, **choices)
 
 
-def capturing(compiled: Function) -> Function:
+def capturing(compiled: Function, is_dynamic: bool | None = False) -> Function:
     """The settings hold only in the calling thread, and only during a call."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -56,9 +64,13 @@ def capturing(compiled: Function) -> Function:
             return compiled(*args, **kwargs)
         uncaptured.watch()
         restore = _apply_settings()
+        serves = is_dynamic is not False and not torch.is_grad_enabled()
+        turn_off = dynamic_sizes.turn_on() if serves else None
         try:
             return compiled(*args, **kwargs)
         finally:
+            if turn_off:
+                turn_off()
             restore()
 
     return functools.wraps(compiled, updated=())(call)

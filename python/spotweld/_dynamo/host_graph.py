@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from spotweld import _core
+from spotweld._dynamo.caches import growing_nodes
 from spotweld._dynamo.survey import Classification
 from spotweld._torch.examples import Expr, example_of
 from spotweld._torch.fragment import Source
@@ -33,6 +34,7 @@ class HostGraph:
         self.values: list[Value] = []  # By slot.
         self._slots: dict[fx.Node, list[int]] = {}
         self._extras: dict[object, int] = {}
+        self._growing = growing_nodes(classifications)
         for node, classification in classifications.items():
             self._add(node, classification)
 
@@ -63,8 +65,9 @@ class HostGraph:
             device=op.device,
             location=location_of(node) if fragment else "",
             is_tracked=op.is_tracked,
-            is_constant=_is_weight(node),
+            is_constant=is_weight(node),
             is_bookkeeping=op.kind == _core.NodeKind.FALLBACK and op.refusal is None,
+            grows=node in self._growing,
         )
 
     def _new_slot(self, value: Value) -> int:
@@ -88,9 +91,9 @@ class HostGraph:
         return self._extras[key]
 
 
-def _is_weight(node: fx.Node) -> bool:
+def is_weight(node: fx.Node) -> bool:
     """Whether it is a parameter or a buffer of a module."""
-    if node.op == "get_attr":
+    if node.op == "get_attr" or node.meta.get("is_weight"):
         return True
     source = getattr(node.meta.get("grapharg"), "source", None)
     owner = getattr(getattr(source, "base", None), "member", None)

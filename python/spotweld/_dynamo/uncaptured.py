@@ -1,4 +1,4 @@
-"""Reports the code that Dynamo leaves to eager, or traces over and over."""
+"""Reports the code that Dynamo leaves to eager, traces over and over, or takes long to trace."""
 
 import contextlib
 import os
@@ -19,6 +19,7 @@ from torch._dynamo.utils import graph_break_reasons
 
 from spotweld import _core
 from spotweld._options import current_options
+from spotweld._progress import Progress
 
 Backend = TypeVar("Backend")
 
@@ -66,6 +67,7 @@ def _innermost(backend: Any) -> Any:
 def watch() -> None:
     """Must be repeated after torch.compiler.reset(), which forgets every callback."""
     if _after_tracing not in callback_handler.end_callbacks:
+        callback_handler.register_start_callback(_before_tracing)
         callback_handler.register_end_callback(_after_tracing)
 
 
@@ -80,6 +82,14 @@ def listing(frames: list[Uncaptured], breaks: list[Uncaptured]) -> Iterator[None
         _listed.reset(token)
     found = (_located(x.user_stack, x.reason) for x in graph_break_reasons[earlier:])
     breaks += dict.fromkeys(filter(None, found))
+
+
+def _before_tracing(event: Any) -> None:
+    tracing = _tracing_state()
+    is_terminal = getattr(sys.stderr, "isatty", bool)()
+    if is_terminal and is_ours(tracing.get("compiler_fn")):
+        progress = tracing["stack"].enter_context(Progress(quiet=False))
+        progress.begin(f"compiling {_plain_name(tracing['code'].co_name)}")
 
 
 def _after_tracing(event: Any) -> None:

@@ -124,8 +124,8 @@ struct Region::State {
     });
     static std::atomic<int64_t> count;
     const int first = static_cast<int>(specs.size()) + (decomposed.seed_count > 0 ? 1 : 0);
-    FrozenGraph frozen =
-        hoist_constants(decomposed.graph, unwritten, first, target.packing_limits());
+    FrozenGraph frozen = hoist_constants(decomposed.graph, unwritten, first,
+                                         target.packing_limits(), options.quantized_bits);
     decomposed.graph = std::move(frozen.graph);
     return {++count, &target, std::move(frozen.constants)};
   }

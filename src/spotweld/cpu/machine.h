@@ -23,6 +23,8 @@ struct Machine {
   bool has_fma = true;
   /// Whether multiplying bfloats in pairs is faster than widening them. On Intel's it is not.
   bool pairs_bfloats = false;
+  /// Whether one instruction adds four products of bytes to an i32: VNNI.
+  bool multiplies_bytes = false;
   /// Of one core's data caches. They set the sizes of blocks, and change no code.
   int64_t first_cache_bytes = 32 << 10;
   int64_t second_cache_bytes = 512 << 10;

@@ -91,7 +91,8 @@ Built build_object(const Model& model, const Request& wanted, Threads& threads) 
   if (wanted.most_threads < 1) fail(ErrorKind::Value, "an object needs at least 1 thread");
   Request request = wanted;
   request.name = identifier_for(wanted.name);
-  const Platform platform = find_platform(request.platform, request.cpu);
+  const Platform platform =
+      find_platform(request.platform, request.cpu, model.options.quantized_bits != 0);
   const Image image = make_image(model, request, platform, threads);
 
   start_generators();

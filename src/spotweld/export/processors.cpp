@@ -57,7 +57,7 @@ Reg ask_processor(Builder& b, const std::string& instruction, int64_t eax) {
 
 }  // namespace
 
-Platform find_platform(const std::string& wanted, const std::string& cpu) {
+Platform find_platform(const std::string& wanted, const std::string& cpu, bool is_quantized) {
   const std::string name = wanted.empty() ? this_platform() : wanted;
   std::vector<Processor> processors;
   if (name == "linux-x64") {
@@ -70,6 +70,14 @@ Platform find_platform(const std::string& wanted, const std::string& cpu) {
     fail(ErrorKind::Value, "cannot build for {}: the platforms are {}", name,
          "linux-x64, linux-arm64 and windows-x64");
   }
+  if (processors[0].machine.has_avx512 && (is_quantized || cpu == "avx512vnni")) {
+    Processor vnni = processors[0];
+    vnni.name += "vnni";
+    vnni.machine = {vnni.machine.name, vnni.machine.features + ",+avx512vnni", vnni.machine.triple};
+    vnni.machine.second_cache_bytes = processors[0].machine.second_cache_bytes;
+    vnni.needs[3] = bits({11});
+    processors.insert(processors.begin(), vnni);
+  }
   Platform platform{processors.back().machine, processors};
   if (cpu == "all") return platform;
   if (cpu == "native" && name == this_platform()) {
@@ -77,7 +85,7 @@ Platform find_platform(const std::string& wanted, const std::string& cpu) {
     Processor own = *std::ranges::find(processors, host.vector_bytes, [](const Processor& each) {
       return each.machine.vector_bytes;
     });
-    own = {cpu, host, host.name, own.needs};
+    own = {cpu, host, host.name, {own.needs[0], own.needs[1], own.needs[2]}};
     own.machine.triple = platform.oldest.triple;
     platform.processors = {own};
     return platform;
@@ -100,13 +108,14 @@ Reg emit_detection(Builder& b, const Platform& platform) {
   };
   Reg leaf1 = word("cpuid", 1, 2);
   Reg leaf7 = b.select(b.less(word("cpuid", 0, 0), b.i64(7)), b.i64(0), word("cpuid", 7, 1));
+  Reg leaf7_more = word("cpuid", 7, 2);
   Reg state = b.i64(0);
   b.branch(has_all(leaf1, bits({kSavesState})), {&state}, [&] { state = word("xgetbv", 0, 0); });
   Reg choice = b.i64(std::ssize(platform.processors));
   for (int64_t i = std::ssize(platform.processors) - 1; i >= 0; --i) {
     const auto& needs = platform.processors[i].needs;
     Reg suits = b.bit_and(b.bit_and(has_all(leaf1, needs[0]), has_all(leaf7, needs[1])),
-                          has_all(state, needs[2]));
+                          b.bit_and(has_all(state, needs[2]), has_all(leaf7_more, needs[3])));
     choice = b.select(suits, b.i64(i), choice);
   }
   return choice;

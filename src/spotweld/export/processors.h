@@ -12,8 +12,9 @@ struct Processor {
   std::string name;
   cpu::Machine machine;
   std::string tuning;  ///< LLVM's name for the processor whose costs it assumes.
-  /// The bits that it needs in ECX of CPUID's leaf 1, in EBX of its leaf 7, and in XCR0.
-  std::array<uint32_t, 3> needs = {};
+  /// The bits that it needs in ECX of CPUID's leaf 1, in EBX of its leaf 7, in XCR0, and in ECX of
+  /// leaf 7.
+  std::array<uint32_t, 4> needs = {};
 };
 
 struct Platform {
@@ -24,7 +25,7 @@ struct Platform {
 };
 
 /// See Request.
-Platform find_platform(const std::string& platform, const std::string& cpu);
+Platform find_platform(const std::string& platform, const std::string& cpu, bool is_quantized);
 
 /// Gives the number of the first processor that this one can stand for, or else their count.
 cpu::Reg emit_detection(cpu::Builder& b, const Platform& platform);

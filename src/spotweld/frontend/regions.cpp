@@ -13,6 +13,17 @@ namespace {
 
 constexpr int kNone = -1;
 
+bool do_the_same(const HostStep& one, const HostStep& other) {
+  if (!one.program || !other.program || one.donated != other.donated) return false;
+  const auto ends = [](const Program& x) {
+    return std::tie(x.argument_count, x.results, x.default_dtype, x.private_values, x.constants,
+                    x.residence.device, x.residence.is_current);
+  };
+  const auto work = [](const Call& x) { return std::tie(x.op, x.operands, x.result_count); };
+  return ends(*one.program) == ends(*other.program) &&
+         std::ranges::equal(one.program->calls, other.program->calls, {}, work, work);
+}
+
 class RegionBuilder {
  public:
   explicit RegionBuilder(const HostGraph& graph)
@@ -39,7 +50,12 @@ class RegionBuilder {
     std::vector<HostStep> steps;
     for (const Segment& segment : form_segments(facts_, single_ops)) {
       if (segment.fused) {
-        steps.push_back(region_of(segment.nodes));
+        HostStep step = region_of(segment.nodes);
+        const auto twin = std::ranges::find_if(steps, [&](const HostStep& earlier) {
+          return node(segment.nodes[0]).facts.grows && do_the_same(earlier, step);
+        });
+        if (twin != steps.end()) step.twin = twin - steps.begin();
+        steps.push_back(std::move(step));
         continue;
       }
       for (const int number : segment.nodes)

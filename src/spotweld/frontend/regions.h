@@ -42,6 +42,8 @@ struct HostStep {
   // Positions among the inputs.
   std::vector<int> donated = {};  ///< See Region.
   std::vector<int> written = {};  ///< Directly or through views.
+  /// For a region that grows: the first step that does the same work, whose plans can serve it.
+  std::optional<int> twin = {};
 };
 
 /// See form_segments for `single_ops`.

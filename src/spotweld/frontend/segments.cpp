@@ -54,7 +54,7 @@ struct Group {
   std::set<int> holds;   // The owners of what it reads.
   bool computes = false;
   bool draws = false;
-  DeviceId device = kCpu;
+  std::pair<DeviceId, bool> kind;  // Its device, and whether it grows. A region has one kind.
 
   void absorb(Group other) {
     if (other.nodes.size() > nodes.size()) std::swap(*this, other);  // Keeps long chains linear.
@@ -130,14 +130,14 @@ class RegionFormer {
     joined.nodes = {node};
     joined.computes = facts.kind == NodeKind::Compute;
     joined.draws = facts.draws;
-    joined.device = facts.device;
+    joined.kind = {facts.device, facts.grows};
     for (const int input : facts.inputs) {
       joined.reads.insert(classes_[input]);
       joined.holds.insert(allocations_.owner[input]);
     }
     for (const int written : facts.writes) joined.writes.insert(classes_[written]);
     emit(take([&](const Group& group) {
-      return group.device != facts.device && must_precede(group, node);
+      return group.kind != joined.kind && must_precede(group, node);
     }));
     for (Group& earlier : take([&](const Group& group) { return must_precede(group, node); })) {
       joined.absorb(std::move(earlier));
@@ -148,13 +148,13 @@ class RegionFormer {
   /// Groups that are due together on one device share a region, where kernels that read the same
   /// tensor can fuse.
   void emit(std::vector<Group> groups) {
-    std::map<DeviceId, Group> regions;
+    std::map<std::pair<DeviceId, bool>, Group> regions;
     Group views;
     for (Group& group : groups) {
-      Group& destination = group.computes ? regions[group.device] : views;
+      Group& destination = group.computes ? regions[group.kind] : views;
       destination.absorb(std::move(group));
     }
-    for (const auto& [device, region] : regions)
+    for (const auto& [kind, region] : regions)
       segments_.push_back({true, {region.nodes.begin(), region.nodes.end()}});
     if (!views.nodes.empty())
       segments_.push_back({false, {views.nodes.begin(), views.nodes.end()}});

@@ -26,6 +26,9 @@ struct NodeFacts {
   int primitives = 0;             ///< The size of a Compute node's decomposition.
   bool draws = false;             ///< From the host's generator. Such nodes keep their order.
   DeviceId device = kCpu;         ///< Of a node of ours. A region has one.
+  /// Its sizes grow with a cache. It shares a region only with its like, so that the others' plans
+  /// serve every length.
+  bool grows = false;
 };
 
 /// A region, or else nodes for the host to run one by one. Both are in program order.

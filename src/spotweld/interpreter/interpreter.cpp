@@ -106,6 +106,10 @@ class NodeEvaluator {
     fail(ErrorKind::Internal, "the interpreter runs attention as it was written");
   }
 
+  Elements operator()(const prim::Quantized& /*quantized*/) const {
+    fail(ErrorKind::Internal, "the interpreter runs products as they were written");
+  }
+
   Elements operator()(const prim::Reshape& /*reshape*/) const { return operand(0); }
 
   Elements operator()(const prim::Concat& concat) const {

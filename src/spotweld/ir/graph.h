@@ -101,6 +101,15 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// A product of two matrices of small integers, which are packed in blocks of i32 words as
+/// passes/quantize.h describes. Its one summed loop counts the blocks, and its maps find the first
+/// word of each. Like Attention, only the passes meet one.
+struct Quantized {
+  Contract product;
+  int bits;  ///< Of the second operand's numbers. The first's have 8.
+  bool operator==(const Quantized&) const = default;
+};
+
 /// The same elements, in row-major order, under another shape.
 struct Reshape {
   bool operator==(const Reshape&) const = default;
@@ -181,10 +190,11 @@ struct Distinct {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce,
-                               prim::View, prim::Contract, prim::Attention, prim::Reshape,
-                               prim::Concat, prim::Gather, prim::Scatter, prim::Update, prim::Check,
-                               prim::Call, prim::Project, prim::Custom, prim::Distinct>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce, prim::View,
+                 prim::Contract, prim::Attention, prim::Quantized, prim::Reshape, prim::Concat,
+                 prim::Gather, prim::Scatter, prim::Update, prim::Check, prim::Call, prim::Project,
+                 prim::Custom, prim::Distinct>;
 
 struct Node {
   Primitive primitive;
@@ -203,8 +213,9 @@ struct Node {
   }
   bool is_marker() const { return is<prim::Custom>() || is<prim::Distinct>(); }
   bool is_arbitrary() const { return is<prim::Constant>() && as<prim::Constant>()->is_arbitrary; }
-  /// Of a Contract or an Attention, and otherwise null.
+  /// Of a Contract, an Attention or a Quantized, and otherwise null.
   const prim::Contract* product() const {
+    if (is<prim::Quantized>()) return &as<prim::Quantized>()->product;
     return is<prim::Attention>() ? &as<prim::Attention>()->product : as<prim::Contract>();
   }
   size_t rank() const { return sizes.size(); }

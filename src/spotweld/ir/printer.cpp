@@ -39,6 +39,9 @@ struct PrimitiveName {
     return fmt::format("attention<{}, causal_dim={}>", (*this)(attention.product),
                        attention.causal_dim);
   }
+  std::string operator()(const prim::Quantized& quantized) const {
+    return fmt::format("quantized<{}, bits={}>", (*this)(quantized.product), quantized.bits);
+  }
   std::string operator()(const prim::Reshape& /*reshape*/) const { return "reshape"; }
   std::string operator()(const prim::Concat& concat) const {
     return fmt::format("concat<dim={}>", concat.dim);

@@ -81,6 +81,16 @@ class NodeVerifier {
            "it must sum floats along one loop");
   }
 
+  void operator()(const prim::Quantized& quantized) const {
+    expect(node_.operands.size() == 2, "it needs two operands");
+    const Node& words = graph_[node_.operands[0]];
+    const Node& panels = graph_[node_.operands[1]];
+    expect(words.dtype == DType::I32 && panels.dtype == DType::I32 && words.rank() == 3 &&
+               panels.rank() == 4 && words.sizes[1] == panels.sizes[1] &&
+               (words.sizes[2] - 2) * quantized.bits == (panels.sizes[2] - 1) * 8,
+           "its operands are not blocks of the same terms");
+  }
+
   void operator()(const prim::Reshape& /*reshape*/) const {
     expect(source(1).count() == node_.count(), "the number of elements differs");
   }

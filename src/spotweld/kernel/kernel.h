@@ -74,7 +74,16 @@ enum class ExprFlag : uint8_t {
   /// can have a score above -inf. It sums the values, weighted by the softmax of the scores. `id`
   /// is 1 if scores that are all -inf give 0.
   Attention,
+  /// A Reduce with two operands, which load the first words of two blocks: see prim::Quantized.
+  /// `id` holds a QuantizedBlocks.
+  Quantized,
   Lanes,  ///< A Stage that is filled by vectors, though its axis is read one step at a time.
+};
+
+struct QuantizedBlocks {
+  uint8_t bits;    ///< Of each number of the second operand.
+  uint8_t steps;   ///< The words of numbers in a block of the first operand.
+  uint16_t pitch;  ///< Between two words of a block of the second.
 };
 
 struct ExprNode {

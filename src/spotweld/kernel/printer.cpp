@@ -83,6 +83,7 @@ class Printer {
       case ExprKind::Reduce:
         return fmt::format("{} of {} over ({})",
                            node.flag == ExprFlag::Attention     ? "attention"
+                           : node.flag == ExprFlag::Quantized   ? "quantized product"
                            : node.flag == ExprFlag::Contraction ? "contract"
                                                                 : fmt::format("reduce {}", fn),
                            operands, list(node.bound));

@@ -69,6 +69,10 @@ class KernelVerifier {
           return expect(count == 3 && dtype_of(0) == node.dtype && dtype_of(1) == node.dtype,
                         "it needs a score and a value of its dtype, and a count");
         }
+        if (node.flag == ExprFlag::Quantized) {
+          return expect(count == 2 && dtype_of(0) == DType::I32 && dtype_of(1) == DType::I32,
+                        "it needs two words");
+        }
         expect(node.flag != ExprFlag::Contraction ||
                    (count == 1 && kernel_[node.operands[0]].fn == Fn::Mul),
                "it must sum a product");

@@ -122,10 +122,16 @@ void Recording::add_gradients(std::string_view output, const std::vector<std::st
     fail(ErrorKind::Value, "{} is not a float, so it has no gradient", y.name);
   Operand::List xs;
   for (const std::string& name : by) {
+    const bool is_input = std::ranges::count(now.inputs, name, &ModelInput::name) > 0;
     const bool is_weight = std::ranges::any_of(
         now.weights, [&](const Weight& each) { return std::ranges::count(each.names, name) > 0; });
-    const Ref x = is_weight ? now.weights[now.find_weight(name)].value
-                            : now.inputs[now.find_input(name)].value;
+    if (!is_input && !is_weight) fail(ErrorKind::Value, "there is no input or weight {}", name);
+    if (std::ranges::count(by, name) +
+            std::ranges::count(now.outputs, "grad." + name, &ModelOutput::name) >
+        1)
+      fail(ErrorKind::Value, "the gradient by {} is asked for twice", name);
+    const Ref x = is_input ? now.inputs[now.find_input(name)].value
+                           : now.weights[now.find_weight(name)].value;
     if (!is_float(std::get<TensorType>(describe(x)).dtype))
       fail(ErrorKind::Value, "cannot differentiate by {}: it is not a float", name);
     xs.push_back({x});

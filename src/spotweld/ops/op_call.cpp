@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ir/derivative.h"
 #include "spotweld/ops/promotion.h"
 #include "spotweld/ops/split.h"
 
@@ -177,8 +178,13 @@ void OpCall::write_unseen(const Tensor& destination, Value value) const {
     reject("cannot write a result of sizes {} to {}", to_string(value.sizes()),
            to_string(destination));
   }
-  destination.storage().write(layout,
-                              broadcast(round_for(value, destination.dtype()), layout.sizes));
+  value = broadcast(round_for(value, destination.dtype()), layout.sizes);
+  // Autograd does not see such a write, so the gradient goes on to what was there before.
+  if (destination.is_detached() && is_float(value.dtype())) {
+    value = with_derivative(value, destination.storage().read(layout),
+                            [](Value grad, Value /*x*/, Value /*y*/) { return grad; });
+  }
+  destination.storage().write(layout, value);
   if (const auto argument = destination.root_argument())
     frame_.written.emplace(*argument, frame_.call);
 }

@@ -14,6 +14,8 @@ namespace spotweld {
 /// Names a value of a program: first its arguments, then the tensors that each call returns.
 struct Ref {
   int id;
+
+  bool operator==(const Ref&) const = default;
 };
 
 enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
@@ -24,6 +26,8 @@ struct Operand {
   using List = std::vector<Operand>;
 
   std::variant<None, Ref, Scalar, std::string, DType, MemoryFormat, List> value;
+
+  bool operator==(const Operand&) const = default;
 };
 
 inline Operand list_of(std::span<const int64_t> integers) {

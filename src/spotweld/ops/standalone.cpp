@@ -27,8 +27,9 @@ NodeId source_for(const Tensor& x, size_t position, NodeId last) {
   };
   if (!is_float(x.dtype())) refuse("it is not a float");
   if (x.is_view()) refuse("it is a view. Take the tensor that it shows, or clone it before use");
-  const NodeId source = x.value().id();
-  if (source > last && x.count() > 0) refuse("it was made or overwritten after y");
+  const NodeId source = x.storage().anchor() ? *x.storage().anchor() : x.value().id();
+  if (source > last && x.count() > 0 && !x.storage().anchor())
+    refuse("it was made or overwritten after y");
   return source;
 }
 
@@ -111,6 +112,13 @@ void add_standalone_ops(Table& table) {
       Scope::Standalone);
   table.add({kDetachOp}, [](const OpCall& op) { return op.tensor(0).detached(); }, Scope::Internal);
   table.add({kInputOp, kRestrideOp}, input, Scope::Internal);
+  table.add(
+      {kAnchorOp},
+      [](const OpCall& op) {
+        op.tensor(0).storage().anchor_gradients();
+        return Results(std::vector<Tensor>());
+      },
+      Scope::Internal);
   table.add({kWriteBackOp}, write_back, Scope::Internal);
   table.add({kOutputOp}, output, Scope::Internal);
   table.add({kGraphOp}, graph, Scope::Internal);

@@ -15,6 +15,9 @@ constexpr std::string_view kInputOp = "input";
 /// The same, for any other tensor.
 constexpr std::string_view kRestrideOp = "restride";
 
+/// (x) -> (). See Storage::anchor_gradients.
+constexpr std::string_view kAnchorOp = "anchor";
+
 /// (x) -> a view of it, through which no gradient passes.
 constexpr std::string_view kDetachOp = "detached_view";
 

@@ -33,6 +33,10 @@ class Storage {
   /// and so is copied. Under its own, each position takes a division.
   static bool is_worth_unravelling(int64_t elements, int64_t touched);
 
+  /// From now on a standalone program's `grad` is by the present contents, whatever is written.
+  void anchor_gradients() { anchor_ = read(whole_).id(); }
+  std::optional<NodeId> anchor() const { return anchor_; }
+
   /// Tells the views of this memory apart.
   int number_a_view() { return ++views_; }
 
@@ -60,6 +64,7 @@ class Storage {
   std::vector<Patch> patches_;  // Oldest first.
   int64_t touched_ = 0;
   int views_ = 0;
+  std::optional<NodeId> anchor_;
 };
 
 }  // namespace spotweld::ops

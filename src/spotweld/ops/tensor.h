@@ -36,6 +36,7 @@ class Tensor {
   const std::optional<Scalar>& number() const;
 
   Storage& storage() const { return *storage_; }
+  bool is_detached() const { return is_detached_; }
   bool is_view() const { return view_number_ != 0; }
   /// Equal for two that are one tensor to the user, and not merely views of the same elements.
   using Identity = std::tuple<const Storage*, int, std::optional<int>>;

@@ -5,6 +5,7 @@
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
+#include "spotweld/passes/quantize.h"
 #include "spotweld/passes/simplify.h"
 #include "spotweld/passes/tiling.h"
 
@@ -21,9 +22,10 @@ int64_t bytes_of(const Node& node) { return node.count() * byte_size(node.dtype)
 class Hoister {
  public:
   Hoister(const Graph& graph, std::span<const int> arguments, int first_argument,
-          const Limits& limits)
+          const Limits& limits, int bits)
       : graph_(graph),
         limits_(limits),
+        bits_(bits),
         traits_(find_traits(graph, limits, Nesting::Free)),
         source_bytes_(graph.size(), kVaries),
         copies_(graph.size()),
@@ -63,9 +65,13 @@ class Hoister {
 
   Value copy(NodeId id) {
     Node node = graph_[id];
-    if (const std::optional<Value> packed =
-            node.is<prim::Contract>() ? with_packed_weight(node) : std::nullopt)
-      return *packed;
+    if (node.is<prim::Contract>()) {
+      if (const std::optional<Value> rounded = with_quantized_weight(node)) return *rounded;
+      if (const std::optional<Value> packed = with_packed_weight(node)) return *packed;
+    }
+    if (const NodeId blocks = node.is<prim::Quantized>() ? node.operands[1] : id;
+        blocks != id && is_constant(blocks) && !copies_[blocks].is_defined())
+      copies_[blocks] = hoist(blocks, std::identity());
     for (NodeId& operand : node.operands) operand = value_of(operand).id();
     frozen_.graph.resume_origin(node.origin);
     return frozen_.graph.add(std::move(node));
@@ -99,6 +105,19 @@ class Hoister {
     own.output(value);
     frozen_.graph.resume_origin(-1);
     return frozen_.graph.input(next_argument_++, value.dtype(), Layout::contiguous(value.sizes()));
+  }
+
+  std::optional<Value> with_quantized_weight(const Node& node) {
+    const size_t weight = is_constant(node.operands[1]) ? 1 : 0;
+    if (bits_ == 0 || !is_constant(node.operands[weight]) || is_constant(node.operands[1 - weight]))
+      return std::nullopt;
+    const auto matrices = MatrixProduct::of(graph_, node, weight, bits_, limits_);
+    if (!matrices) return std::nullopt;
+    const Value rows = value_of(node.operands[1 - weight]);
+    const Value columns =
+        hoist(node.operands[weight], [&](Value x) { return matrices->pack_columns(x); });
+    frozen_.graph.resume_origin(node.origin);
+    return matrices->multiply(rows, columns);
   }
 
   /// The widest panel of whole vectors that divides the columns, or else all of them.
@@ -159,6 +178,7 @@ class Hoister {
 
   const Graph& graph_;
   const Limits& limits_;
+  int bits_;
   Table<Traits> traits_;
   Table<int64_t>
       source_bytes_;  // By node: the size of the largest constant argument that it reads.
@@ -170,9 +190,9 @@ class Hoister {
 }  // namespace
 
 FrozenGraph hoist_constants(const Graph& graph, std::span<const int> constant_arguments,
-                            int first_argument, const Limits& limits) {
+                            int first_argument, const Limits& limits, int quantized_bits) {
   const Graph simple = choose_contractions(graph, limits, false);
-  return Hoister(simple, constant_arguments, first_argument, limits).run();
+  return Hoister(simple, constant_arguments, first_argument, limits, quantized_bits).run();
 }
 
 }  // namespace spotweld

@@ -16,6 +16,6 @@ struct FrozenGraph {
 /// Cuts out what depends only on arguments that never change, so that it can be computed once. That
 /// includes a copy of each weight in the order in which tiles read it.
 FrozenGraph hoist_constants(const Graph& graph, std::span<const int> constant_arguments,
-                            int first_argument, const Limits& limits);
+                            int first_argument, const Limits& limits, int quantized_bits = 0);
 
 }  // namespace spotweld

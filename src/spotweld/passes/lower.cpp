@@ -133,6 +133,22 @@ class KernelBuilder {
                         .bound = keys});
   }
 
+  Expr lower(const prim::Quantized& quantized, const Use& use) {
+    const Node& node = graph_[use.node];
+    const QuantizedBlocks blocks{static_cast<uint8_t>(quantized.bits),
+                                 static_cast<uint8_t>(graph_[node.operands[0]].sizes[2] - 2),
+                                 static_cast<uint16_t>(node.sizes.back())};
+    const AxisSet summed = lower_axes(use.reduced_over);
+    const Expr rows = value_of(use.operands[0]);
+    return kernel_.add({.kind = ExprKind::Reduce,
+                        .dtype = node.dtype,
+                        .operands = {rows.id(), value_of(use.operands[1]).id()},
+                        .fn = Fn::Add,
+                        .flag = ExprFlag::Quantized,
+                        .id = std::bit_cast<int>(blocks),
+                        .bound = summed});
+  }
+
   Expr lower(const prim::Concat& concat, const Use& use) {
     const auto dim = static_cast<size_t>(concat.dim);
     std::vector<UseId> pieces = use.operands;

@@ -121,6 +121,7 @@ class Partitioner {
   void tile(NodeId id, UseRef use, const Tiling& tiling);
   bool is_made_while_packing(NodeId id, int& budget) const;
   UseId load_factor(NodeId id, const Site& site, std::optional<size_t> inner, bool is_required);
+  UseId load_blocks(NodeId id, const Site& site);
   Placement memory_of(NodeId id, GroupId reader, std::optional<size_t> inner, bool is_required);
 
   // place_calls.cpp: the operands and results of opaque calls.

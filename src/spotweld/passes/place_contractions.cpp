@@ -257,6 +257,13 @@ void Partitioner::tile(NodeId id, UseRef use, const Tiling& tiling) {
   ++group.tiles->count;
   group.add_level(group.space.axes_of(columns.position));
 
+  if (node.is<prim::Quantized>()) {
+    const UseId row_use = load_blocks(node.operands[0], rows);
+    const UseId column_use = load_blocks(node.operands[1], columns);
+    group.uses[use.use].operands = {row_use, column_use};
+    group.uses[use.use].reduced_over = summed;
+    return;
+  }
   const auto narrow = [&](NodeId factor, const Site& site, const auto& load) {
     const UseId cast = group.add_use(factor, site.position);
     const UseId source = load(graph_[factor].operands[0]);
@@ -320,6 +327,20 @@ UseId Partitioner::load_factor(NodeId id, const Site& site, std::optional<size_t
                                bool is_required) {
   const UseId use = groups_[site.group].add_use(id, site.position);
   load({site.group, use}, memory_of(id, site.group, inner, is_required));
+  return use;
+}
+
+/// The kernel counts on the layout of an operand of prim::Quantized.
+UseId Partitioner::load_blocks(NodeId id, const Site& site) {
+  const Layout layout = Layout::contiguous(graph_[id].sizes);
+  const UseId use = groups_[site.group].add_use(id, site.position);
+  const auto* input = graph_[id].as<prim::Input>();
+  if (input != nullptr && layout.has_strides(input->strides)) {
+    load({site.group, use}, {input->argument, layout.strides, input->offset});
+  } else {
+    load({site.group, use}, stored_as(id, layout));
+    demands_[id].readers.push_back(site.group);
+  }
   return use;
 }
 

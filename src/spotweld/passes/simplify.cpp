@@ -4,8 +4,6 @@
 #include <optional>
 
 #include "spotweld/ir/builder.h"
-
-#include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
 
 namespace spotweld {
@@ -139,6 +137,7 @@ class Simplifier {
   }
 
   static Rewritten rewrite(prim::Attention& /*attention*/, Node& /*node*/) { return std::nullopt; }
+  static Rewritten rewrite(prim::Quantized& /*quantized*/, Node& /*node*/) { return std::nullopt; }
 
   /// Afterwards a map moves along a loop only where its operand's value can change.
   Rewritten rewrite(prim::Contract& contract, Node& node) {

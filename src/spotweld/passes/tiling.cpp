@@ -8,6 +8,7 @@
 #include "spotweld/ir/contraction.h"
 #include "spotweld/passes/attention.h"
 #include "spotweld/passes/cropping.h"
+#include "spotweld/passes/quantize.h"
 #include "spotweld/passes/simplify.h"
 
 namespace spotweld {
@@ -30,6 +31,7 @@ constexpr double kUnusualLayout = 1.3;
 /// A smaller matrix is better unrolled inside a pointwise kernel.
 constexpr int64_t kTinyMatrix = 32;
 constexpr int kLongestEpilogue = 64;
+constexpr int64_t kKeysPerTask = 128;
 
 int64_t volume_of(DimSet which, const Dims& loops) {
   int64_t volume = 1;
@@ -57,6 +59,42 @@ bool is_tiny(const Node& node) {
   return summed.size() == 1 && summed[0] * narrower <= kTinyMatrix;
 }
 
+/// Whether it has so few queries that threads must share out its keys. Their scores are few too.
+bool has_long_cache(const Node& node) {
+  constexpr int64_t kFewQueries = 16;
+  constexpr int64_t kEnoughTasks = 64;
+  if (!node.is<prim::Attention>()) return false;
+  const auto [queries, values] = moving_dims(node);
+  return node.product()->summed[0] >= 4 * kKeysPerTask &&
+         volume_of(queries & ~values, node.sizes) <= kFewQueries &&
+         volume_of(queries & values, node.sizes) < kEnoughTasks;
+}
+
+/// Adds up chunks of a contraction's one summed loop, and then the rest. That is never short, so
+/// that all lengths share their code.
+Value split_sum(Graph& graph, const Node& node) {
+  const prim::Contract& product = *node.product();
+  const size_t rank = node.rank();
+  const int64_t chunks = (product.summed[0] - kKeysPerTask / 2) / kKeysPerTask;
+  std::array<Factor, 2> chunked;
+  std::array<Factor, 2> rest;
+  for (size_t i = 0; i < 2; ++i) {
+    chunked.at(i) = rest.at(i) = {{graph, node.operands[i]}, product.maps.at(i)};
+    for (size_t d = 0; d < product.maps.at(i).steps.size(); ++d) {
+      Dims& steps = chunked.at(i).map.steps[d];
+      rest.at(i).map.starts[d] += steps[rank] * chunks * kKeysPerTask;
+      steps.insert(steps.begin(), steps[rank] * kKeysPerTask);
+    }
+  }
+  Dims loops = loops_of(node);
+  loops.back() -= chunks * kKeysPerTask;
+  const Value last = contract(rest[0], rest[1], loops, rank);
+  loops.back() = kKeysPerTask;
+  loops.insert(loops.begin(), chunks);
+  return reshape(sum(contract(chunked[0], chunked[1], loops, rank + 1), dim_set(0)), node.sizes) +
+         last;
+}
+
 bool is_elementwise(const Graph& graph, const Node& node) {
   if (const auto* map = node.as<prim::Map>()) return map->fn != Fn::Random;
   return (node.is<prim::View>() || node.is<prim::Reshape>()) &&
@@ -71,11 +109,16 @@ Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_a
     bool has_reductions = false;
     Graph simple = simplify(source, [&](Graph& into, const Node& node) -> std::optional<Value> {
       if (finds_attention && can_be_tiled(node, limits) && !spelled_out.contains(node.origin)) {
-        if (const std::optional<Value> attention = as_attention(into, node)) return attention;
+        if (const std::optional<Value> attention = as_attention(into, node)) {
+          if (!has_long_cache(attention->node())) return attention;
+          has_reductions = true;
+          return split_sum(into, node);
+        }
       }
       if (can_be_tiled(node, limits) && !is_tiny(node)) return std::nullopt;
       has_reductions = true;
-      return as_reduction(into, node);
+      const std::optional<Value> bytes = as_byte_product(into, node, limits);
+      return bytes ? *bytes : as_reduction(into, node);
     });
     return has_reductions ? simplify(simple) : std::move(simple);
   };
@@ -89,6 +132,7 @@ Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_a
 Tiling tiling_along(const Graph& graph, const Node& node, const Table<Traits>& traits,
                     const Limits& limits, size_t dim, int64_t run) {
   int64_t extent = std::min(run, node.sizes[dim]);
+  if (node.is<prim::Quantized>()) return {dim, 1, dim + 1 == node.rank() ? 1 : kImpossible};
   if (node.is<prim::Attention>())
     return {dim, 1, dim == value_dim(node) && extent == node.sizes[dim] ? 1 : kImpossible};
   const Dims loops = loops_of(node);

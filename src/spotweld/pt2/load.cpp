@@ -1,5 +1,6 @@
 #include "spotweld/pt2/load.h"
 
+#include "spotweld/ops/standalone.h"
 #include "spotweld/pt2/size_checks.h"
 #include "spotweld/pt2/weights.h"
 
@@ -8,7 +9,6 @@ namespace {
 
 /// A later minor version only adds to it, and what we do not know of is refused where it is used.
 constexpr int64_t kSchemaVersion = 8;
-constexpr int64_t kMostGraphBytes = int64_t{256} << 20;
 constexpr int64_t kMostMarkerBytes = 64;
 
 void require_format(Archive& archive) {
@@ -87,13 +87,19 @@ class ProgramReader {
          name);
   }
 
+  /// A gradient is by what the model was given, even if it then overwrites that.
+  Ref anchored(Ref argument) {
+    recording_->add_call({std::string(ops::kAnchorOp), {{argument}}, 0});
+    return argument;
+  }
+
   void add_tensor(const std::string& name, const std::string& value) {
     const Json& meta = graph_.at("tensor_values").at(value);
     const auto [dtype, layout, is_written] = tensor_of(meta);
     ModelInput input{name, {dtype, Layout::contiguous(layout.sizes)}, {}};
     for (const Json& size : meta.at("sizes")) input.varies.push_back(size.contains("as_expr"));
     const Dims like = layout.has_strides(input.type.layout.strides) ? Dims() : layout.strides;
-    scope_[value] = {recording_->add_input(std::move(input), like)};
+    scope_[value] = {anchored(recording_->add_input(std::move(input), like))};
     leaves_.push_back({scope_[value], &meta.at("sizes")});
   }
 
@@ -109,7 +115,7 @@ class ProgramReader {
            to_string(wanted.layout.sizes));
     }
     if (!added_.contains(found->second)) {
-      added_[found->second] = recording_->add_weight(stored.weight, stored.strides);
+      added_[found->second] = anchored(recording_->add_weight(stored.weight, stored.strides));
       files_.push_back(stored.file);
     }
     scope_[value] = {added_.at(found->second)};
@@ -132,8 +138,12 @@ class ProgramReader {
                                    ? scope_.at(name)
                                    : Operand{added_.at(weights_.by_name.at(name))};
         mutations.emplace_back(target, Operand{recording_->add("clone", {value, {}})});
+      } else {
+        fail(ErrorKind::Unsupported, "it has an output of the unknown kind {}", kind);
       }
     }
+    if (leaf != names_.outputs.size() || specs.size() != graph_.at("outputs").size())
+      fail(ErrorKind::Value, "its lists of outputs differ in length");
     for (const auto& [target, value] : mutations)
       recording_->add("copy_", {target, value, {Scalar(false)}});
   }
@@ -181,7 +191,7 @@ class ProgramReader {
 
 std::shared_ptr<Recording> read(Archive archive, const Options& options) {
   require_format(archive);
-  const Json program = parse(archive.read("models/model.json", kMostGraphBytes).text());
+  const Json program = read_json(archive, "models/model.json");
   require_schema_version(program);
   const StoredWeights weights = read_weights(archive);
   try {

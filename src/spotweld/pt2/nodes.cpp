@@ -223,6 +223,7 @@ class NodeReader {
       call.operands.push_back(found ? std::move(found.mapped()) : default_of(parameter));
     }
     if (!given.empty()) lack("its operand {} is newer than Spotweld", given.begin()->first);
+    if (op.starts_with("as_strided")) require_recorded_offset(inputs[0].at("arg"));
     Call with_examples = call;
     put_examples(with_examples.operands);
     require_schema(with_examples);
@@ -232,6 +233,19 @@ class NodeReader {
     for (const Ref ref : recording_.add_call(std::move(call))) results.push_back({ref});
     --refused_;
     return results;
+  }
+
+  /// An input has no memory before its first element, though its example may have had.
+  void require_recorded_offset(const Json& argument) const {
+    const Json& name = argument.at("as_tensor").at("name");
+    const Operand operand = named(name, scope_);
+    const Ref* ref = std::get_if<Ref>(&operand.value);
+    const auto ours = ref != nullptr ? recording_.describe(*ref) : Scalar();
+    const TensorType recorded = tensor_of(graph_.at("tensor_values").at(text_of(name)));
+    const auto* tensor = std::get_if<TensorType>(&ours);
+    if (tensor != nullptr && (tensor->layout.offset != recorded.layout.offset ||
+                              !tensor->layout.has_strides(recorded.layout.strides)))
+      lack("it depends on the memory around an input. Export with contiguous copies");
   }
 
   void put_examples(Operand::List& operands) const {

@@ -10,11 +10,18 @@ constexpr int kMostNesting = 200;
 constexpr size_t kMostDimensions = 32;
 constexpr int64_t kMostElements = int64_t{1} << 40;
 
-void require_shallow(const Json& json, int depth) {
-  if (!json.is_structured()) return;
-  if (depth > kMostNesting)
-    fail(ErrorKind::Value, "its JSON is nested more than {} deep", kMostNesting);
-  for (const Json& item : json) require_shallow(item, depth + 1);
+/// Before it is parsed, since each level costs memory.
+void require_shallow(std::string_view text) {
+  int depth = 0;
+  bool is_quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    at += c == '\\' ? 1 : 0;
+    is_quoted ^= c == '"';
+    depth += is_quoted ? 0 : c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    if (depth > kMostNesting)
+      fail(ErrorKind::Value, "its JSON is nested more than {} deep", kMostNesting);
+  }
 }
 
 /// A size that depends on data has no example.
@@ -30,9 +37,16 @@ int64_t example_of(const Json& size) {
 }  // namespace
 
 Json parse(std::string_view text) {
-  Json json = Json::parse(text);
-  require_shallow(json, 1);
-  return json;
+  require_shallow(text);
+  return Json::parse(text);
+}
+
+Json read_json(Archive& archive, const std::string& name) {
+  constexpr int64_t kMostBytes = int64_t{256} << 20;
+  constexpr int64_t kParsedBytesPerByte = 8;
+  const Archive::File file = archive.read(name, kMostBytes);
+  archive.charge(kParsedBytesPerByte * file.bytes, "parsing " + name);
+  return parse(file.text());
 }
 
 int64_t integer_of(const Json& number) {

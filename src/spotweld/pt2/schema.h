@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "spotweld/ir/graph.h"
+#include "spotweld/pt2/archive.h"
 
 namespace spotweld::pt2 {
 
@@ -12,6 +13,7 @@ constexpr int64_t kStridedLayout = 7;
 
 /// Refuses text that is nested too deeply to walk.
 Json parse(std::string_view text);
+Json read_json(Archive& archive, const std::string& name);
 
 int64_t integer_of(const Json& number);
 /// Infinities and NaN are written as strings.

@@ -23,9 +23,13 @@ class SizeChecks {
   /// A symbol gets its value from the first size that is linear in it, such as `2 * n + 1`.
   void check(const Dimension& dimension) {
     std::set<std::string> unknown;
+    std::string tied_to = "a constant";
     const auto evaluate = [&](int64_t guess) {
       const auto symbol = [&](const std::string& name) -> Operand {
-        if (symbols_.contains(name)) return symbols_.at(name);
+        if (symbols_.contains(name)) {
+          tied_to = sources_.at(name);
+          return symbols_.at(name);
+        }
         unknown.insert(name);
         return {Scalar(guess)};
       };
@@ -36,11 +40,13 @@ class SizeChecks {
       fail(ErrorKind::Unsupported, "{} depends on several unknown sizes", dimension.name);
     if (unknown.empty()) {
       return require("eq", dimension.size, expected,
-                     dimension.name + " does not agree with the sizes before it: it is ");
+                     fmt::format("{} is tied to {}, and does not agree with it: it is ",
+                                 dimension.name, tied_to));
     }
     const Operand slope = apply("sub", evaluate(2), expected);
     const Operand base = apply("sub", expected, slope);
     const std::string symbol = *unknown.begin();
+    sources_[symbol] = dimension.name;
     symbols_[symbol] = apply("floordiv", apply("sub", dimension.size, base), slope);
     require("eq", dimension.size, evaluate(0),
             dimension.name + " is not a size that the model was exported for: it is ");
@@ -71,6 +77,7 @@ class SizeChecks {
   const Json& ranges_;
   Recording& recording_;
   std::map<std::string, Operand> symbols_;
+  std::map<std::string, std::string> sources_;  // The dimension that gave each symbol.
 };
 
 void record_guard(const std::string& guard, const LeafNames& names,

@@ -5,8 +5,6 @@
 namespace spotweld::pt2 {
 namespace {
 
-constexpr int64_t kMostConfigBytes = int64_t{64} << 20;
-
 class Reader {
  public:
   explicit Reader(Archive& archive) : archive_(archive) {}
@@ -14,9 +12,7 @@ class Reader {
   StoredWeights run() && {
     for (const char* kind : {"weights", "constants"}) {
       const std::string folder = fmt::format("data/{}/", kind);
-      const Json config =
-          parse(archive_.read(fmt::format("{}model_{}_config.json", folder, kind), kMostConfigBytes)
-                    .text());
+      const Json config = read_json(archive_, fmt::format("{}model_{}_config.json", folder, kind));
       for (const auto& [name, payload] : config.at("config").get_ref<const Json::object_t&>()) {
         try {
           add(name, folder + text_of(payload.at("path_name")), payload);

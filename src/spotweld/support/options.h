@@ -26,6 +26,8 @@ struct Options {
   bool freeze = false;
   /// Allow Winograd convolutions, which round differently and spread a NaN over their tile.
   bool winograd = false;
+  /// 8 or 4, to round frozen weights of products to so many bits. Otherwise 0.
+  int quantized_bits = 0;
 
   bool operator==(const Options&) const = default;
 };

@@ -44,6 +44,10 @@ def node(number, **changes):
     return {GRAPH: lambda x: x["graph_module"]["graph"]["nodes"][number].update(changes)}
 
 
+def signature(**changes):
+    return {GRAPH: lambda x: x["graph_module"]["signature"].update(changes)}
+
+
 def ints(*numbers):
     return [{"as_int": number} for number in numbers]
 
@@ -69,6 +73,8 @@ def ints(*numbers):
         (node(1, target="torch.ops.aten.grad.default"), "aten.grad"),
         (node(1, target="os.system"), "os.system"),
         (node(1, target="torch.ops.aten.sum.default"), r"gives f32\[\], but the file says"),
+        (signature(output_specs=[]), "lists of outputs differ"),
+        (signature(output_specs=[{"novelty": {}}]), "unknown kind novelty"),
         (node(1, inputs=[]), "tanh lacks its operand self"),
         ({GRAPH: lambda x: x.update(guards_code=["__import__('os')"])}, "cannot evaluate"),
         ({GRAPH: lambda x: x.update(guards_code=["(" * 10**5])}, "cannot evaluate"),

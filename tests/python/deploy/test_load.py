@@ -100,7 +100,7 @@ class Related(nn.Module):
     [
         ((2, 5), "dimension 0 of input x must be at least 3, but is 2"),
         ((11, 23), "dimension 0 of input x must be at most 10, but is 11"),
-        ((4, 8), "dimension 0 of input y does not agree with the sizes before it: it is 8"),
+        ((4, 8), "dimension 0 of input y is tied to dimension 0 of input x, .* it is 8"),
     ],
 )
 def test_sizes_are_checked_as_pytorch_checks_them(path, rows, message):
@@ -222,6 +222,35 @@ def test_an_exported_energy_gives_forces(path, dtype):
     got = run_natively(path, [x], *options)
     assert list(got)[2:] == ["grad.positions", "grad.pair.0.weight"]
     assert_near(list(got.values())[2:], want, 100 * torch.finfo(dtype).eps)
+
+
+class Overwriting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(3))
+
+    def forward(self, x):
+        x -= x.mean()
+        x[0] = 5
+        y = x * 2
+        with torch.no_grad():
+            self.weight.clamp_(-0.1, 0.1)
+            y.clamp_(max=3)
+        y.detach().mul_(3)
+        return y * x * self.weight
+
+
+def test_gradients_pass_through_writes_as_in_eager(path):
+    model, x = Overwriting(), torch.randn(3, requires_grad=True)
+    save(model, path, [torch.ones(3)])
+    got = run_natively(path, [x], "--grad", "x", "--grad", "weight")
+    y = model(x.clone())
+    assert_near(list(got.values()), [y, *torch.autograd.grad(y.sum(), [x, model.weight])])
+
+
+def test_a_view_of_memory_around_an_input_is_refused(path):
+    with pytest.raises(Failed, match="memory around an input"):
+        Loaded(save(lambda x: x.as_strided([2], [1], 2), path, [torch.arange(5.0)[1:]]))
 
 
 class Lacking(nn.Module):

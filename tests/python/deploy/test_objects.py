@@ -182,7 +182,7 @@ def test_any_names_make_a_header_that_compiles_beside_another(path, tmp_path):
         ("--sizes input=99x4", "must be at most 9"),
         ("--sizes x=2x4", "there is no input x"),
         ("--sizes input=2x4 --sizes input=2x4", "both be called"),
-        ("--grad y", "there is no input y"),
+        ("--grad y", "there is no input or weight y"),
         ("--cpu pentium", "has all, native, avx512, avx2, baseline"),
         ("--platform amiga", "the platforms are"),
     ],

@@ -47,7 +47,7 @@ def test_the_architectures(name, tmp_path):
     shapes = [dict.fromkeys(inputs, ANY_TEXT)] if is_text else None
     path = assert_both_routes_agree(model, tmp_path, [inputs], dynamic_shapes=shapes)
     if is_text:
-        inputs = {key: x.repeat(2, 2)[:3, :17] for key, x in inputs.items()}
+        inputs = {key: x.repeat(2, 2)[:3, :17].clone() for key, x in inputs.items()}
         assert_near(list(run_natively(path, list(inputs.values())).values()), model(inputs))
 
 

@@ -90,6 +90,7 @@ def test_weights_can_be_replaced_and_runs_timed(model):
         ("objects.npy", 2, "its dtype is |O"),
         ("all.safetensors --threads 0", 2, "--threads"),
         ("all.safetensors --grad rows", 2, "cannot differentiate by rows"),
+        ("all.safetensors --grad x --grad x", 2, "asked for twice"),
         ("all.safetensors --fast", 2, "--fast"),
     ],
 )

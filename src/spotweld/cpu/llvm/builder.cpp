@@ -177,6 +177,9 @@ Reg Builder::intrinsic(std::string_view name, std::vector<Type> overloads,
   if (LLVMCountParams(function) < arguments.size()) {
     std::erase_if(arguments, [&](Reg argument) { return LLVMTypeOf(argument) == integer(32); });
   }
+  // The types of some integer vectors changed too, though not their sizes.
+  for (unsigned i = 0; i < arguments.size(); ++i)
+    arguments[i] = LLVMBuildBitCast(*this, arguments[i], LLVMTypeOf(LLVMGetParam(function, i)), "");
   return LLVMBuildCall2(*this, LLVMGlobalGetValueType(function), function, arguments.data(),
                         count_of(arguments), "");
 }

@@ -119,7 +119,7 @@ Machine host_machine() {
   // PyTorch's own switch, so that both can be held to the same instructions.
   if (const char* limit = std::getenv("ATEN_CPU_CAPABILITY");
       limit && limit == std::string("avx2")) {
-    for (const char* wide : {"+avx512", "+avx10", "+evex512", "+amx"}) {
+    for (const char* wide : {"+avx512", "+avx10", "+evex512", "+amx", "+avxvnni"}) {
       for (size_t at = 0; (at = features.find(wide, at)) != std::string::npos;) features[at] = '-';
     }
   }

@@ -29,6 +29,8 @@ std::vector<Reg> fold_together(TileFrame& f, std::vector<Reg> vectors) {
   return vectors;
 }
 
+}  // namespace
+
 Variables variables_of(std::vector<std::vector<Reg>>& totals) {
   Variables variables;
   for (std::vector<Reg>& row : totals) {
@@ -36,8 +38,6 @@ Variables variables_of(std::vector<std::vector<Reg>>& totals) {
   }
   return variables;
 }
-
-}  // namespace
 
 Reg ProductEmitter::multiply_add(Reg a, Reg b, Reg total) {
   if (!b_.machine().has_fma) return f_.apply(Fn::Add, {f_.apply(Fn::Mul, {a, b}), total});
@@ -83,10 +83,12 @@ void ProductEmitter::multiply(const Span& rows, const Span& columns, const Span&
                       ? nullptr
                       : b_.offset(b_.integer(64), f_.local(numbers.lines),
                                   (top - prefetch->first_row) * prefetch->lines_per_row / 256);
-      multiply_tile(
-          addresses, columns, terms, panel,
-          {f_.advance(sums.first, (top - rows.first) * sums.pitch), sums.pitch, sums.adds},
-          prefetch ? prefetch->origin : nullptr, lines);
+      const Sums own{f_.advance(sums.first, (top - rows.first) * sums.pitch), sums.pitch,
+                     sums.adds};
+      if (schedule.form == Form::Blocks)
+        return multiply_blocks(addresses, columns, terms, panel, own, top / schedule.rows);
+      multiply_tile(addresses, columns, terms, panel, own, prefetch ? prefetch->origin : nullptr,
+                    lines);
     });
   };
   const Int rest(b_,

@@ -24,6 +24,8 @@ struct Prefetch {
   Int lines_per_row;  ///< In 256ths.
 };
 
+Variables variables_of(std::vector<std::vector<Reg>>& totals);
+
 /// Emits the steps of one product.
 class ProductEmitter {
  public:
@@ -65,6 +67,11 @@ class ProductEmitter {
                      const Panel& panel, const Sums& sums, Reg origin, Reg lines);
   void multiply_dots(const Span& rows, const Span& columns, const Span& terms, const Sums& sums);
   void store(const std::vector<std::vector<Reg>>& totals, const Sums& sums);
+
+  // blocks.cpp
+  /// `tile` counts the tiles that have passed this part of the panel.
+  void multiply_blocks(std::span<const Reg> rows, const Span& columns, const Span& terms,
+                       const Panel& panel, const Sums& sums, Int tile);
 
   TileFrame& f_;
   Builder& b_;

@@ -10,9 +10,9 @@ std::vector<ProductExprs> find_products(const Kernel& kernel) {
   std::vector<ProductExprs> products;
   for (const ExprId id : live_exprs(kernel, ExprKind::Reduce)) {
     const ExprNode& sum = kernel[id];
-    if (sum.flag != ExprFlag::Contraction && sum.flag != ExprFlag::Attention) continue;
-    const auto& factors =
-        sum.flag == ExprFlag::Attention ? sum.operands : kernel[sum.operands[0]].operands;
+    const bool is_plain = sum.flag == ExprFlag::Contraction;
+    if (!is_plain && sum.flag != ExprFlag::Attention && sum.flag != ExprFlag::Quantized) continue;
+    const auto& factors = is_plain ? kernel[sum.operands[0]].operands : sum.operands;
     products.push_back({id, factors[0], factors[1]});
   }
   return products;

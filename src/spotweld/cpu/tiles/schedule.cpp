@@ -113,6 +113,7 @@ class TileScheduler {
     const ProductSchedule& last = schedule_.products.back();
     schedule_.name = schedule_.is_attention        ? "attention"
                      : are_all_dots                ? "dot products"
+                     : last.form == Form::Blocks   ? "integer tiles"
                      : last.form == Form::Lanewise ? "depthwise tiles"
                                                    : "tiles";
     return std::move(schedule_);
@@ -177,6 +178,10 @@ class TileScheduler {
       product.has_unit_step = true;
       return product;
     }
+    if (kernel_[exprs.sum].flag == ExprFlag::Quantized) {
+      product.form = Form::Blocks;
+      return product;
+    }
     const ExprId rows = plain_load(kernel_, exprs.rows);
     const AxisId inner = product.depth.back();
     const AxisId lanes = lanes_of(exprs);
@@ -220,6 +225,9 @@ class TileScheduler {
     }
     product.rows = shape.rows;
     product.vectors = shape.vectors;
+    // Widening the bytes takes registers.
+    if (product.form == Form::Blocks && !machine_.multiplies_bytes && shape.vectors > 1)
+      product.rows = std::min(product.rows, 4);
     if (product.form == Form::Dot) {
       product.tail_rows = product.rows = static_cast<int>(rows <= 2 ? rows : is_wide ? 4 : 2);
       product.columns = std::min<int>(rows == 1 ? 8 : 4, 2 * schedule_.lanes);
@@ -245,6 +253,10 @@ class TileScheduler {
     numbers.depth = volume_of(product.depth);
     numbers.pitch = stride(load, inner);
     numbers.row_step = is_values(exprs) ? 1 : stride(plain_load(kernel_, exprs.rows), inner);
+    if (product.form == Form::Blocks) {
+      product.packing = Packing::None;
+      return;
+    }
     // So few values are quickly packed, which spares a short sequence code of its own.
     const bool has_few_rows = schedule_.numbers.rows <= 2 * product.rows &&
                               !(is_values(exprs) && numbers.depth <= 2 * product.rows);
@@ -281,6 +293,12 @@ class TileScheduler {
   int64_t depth_block(size_t i) const {
     const ProductSchedule& product = schedule_.products[i];
     const int64_t depth = schedule_.numbers.products.at(i).depth;
+    if (product.form == Form::Blocks) {
+      const int64_t pitch = bytes(schedule_.numbers.products.at(i).pitch);
+      const int64_t most = std::max<int64_t>(machine_.first_cache_bytes / 2 / pitch, 1);
+      return schedule_.numbers.rows <= product.rows ? depth
+                                                    : ceil_div(depth, ceil_div(depth, most));
+    }
     int64_t most =
         machine_.first_cache_bytes * 2 / 3 / bytes(width(i)) * (product.pairs_bfloats ? 2 : 1);
     most = product.form == Form::Dot ? kDotBlock : std::clamp<int64_t>(most, 64, 384);
@@ -456,7 +474,9 @@ class TileScheduler {
 
   void choose_epilogue() {
     schedule_.prefetches_epilogue =
-        !schedule_.is_attention && schedule_.products.back().form == Form::Outer &&
+        !schedule_.is_attention &&
+        (schedule_.products.back().form == Form::Outer ||
+         schedule_.products.back().form == Form::Blocks) &&
         bytes(static_cast<int64_t>(kernel_.volume(kernel_.effects[0].axes))) >=
             machine_.second_cache_bytes;
     std::vector<ExprId> roots;
@@ -477,8 +497,15 @@ class TileScheduler {
     const int64_t lines =
         volume_of(schedule_.stack_axes) * numbers.row_blocks * outer_columns * numbers.panels;
     double work = work_of(kernel_) / 2;
-    for (const ProductExprs& exprs : products_)
-      work += 4 * kernel_.volume(kernel_[exprs.columns].axes);
+    for (const ProductExprs& exprs : products_) {
+      const ExprNode& sum = kernel_[exprs.sum];
+      double words = kernel_.volume(kernel_[exprs.columns].axes);
+      if (sum.flag == ExprFlag::Quantized) {
+        words *= std::bit_cast<QuantizedBlocks>(sum.id).steps;
+        work += words * static_cast<double>(numbers.rows);
+      }
+      work += 4 * words;
+    }
     schedule_.pieces = {.points = lines * numbers.line, .line = numbers.line, .keeps_lines = true};
     schedule_.pieces.most_tasks = schedule_.pieces.most_pieces =
         tasks_for(work, schedule_.pieces.points);
@@ -497,11 +524,13 @@ std::optional<TileSchedule> schedule_tiles(const Kernel& kernel, const Machine& 
   std::vector<ProductExprs> products = find_products(kernel);
   objection = "the kernel has no contraction";
   if (products.empty()) return std::nullopt;
-  const bool is_attention = kernel[products.back().sum].flag == ExprFlag::Attention;
+  const bool needs_tiles = std::ranges::any_of(products, [&](const ProductExprs& each) {
+    return kernel[each.sum].flag != ExprFlag::Contraction;
+  });
   TileScheduler scheduler(kernel, machine, std::move(products));
   objection = scheduler.objection();
   if (objection == nullptr) return std::move(scheduler).run();
-  if (is_attention) fail(ErrorKind::Internal, "tiles cannot take attention: {}", objection);
+  if (needs_tiles) fail(ErrorKind::Internal, "only tiles can take this kernel, but {}", objection);
   return std::nullopt;
 }
 

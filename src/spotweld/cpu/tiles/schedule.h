@@ -41,6 +41,7 @@ struct ProductSchedule {
     Outer,     ///< Each step multiplies an element of each row by one row of the panel.
     Lanewise,  ///< The same, with vectors of each row: a depthwise convolution.
     Dot,       ///< The vectors run along the sum, so nothing is packed. For few rows.
+    Blocks,    ///< As Outer, on blocks of small integers, which count as its terms.
   };
   enum class Packing : uint8_t { None, Copy, Transpose };
 

@@ -97,7 +97,10 @@ class ScaledDotProduct {
     if (!(dropped_ >= 0 && dropped_ < 1))
       fail(ErrorKind::Unsupported, "drops with a probability of {}", dropped_);
     if (op.has(3) && op.flag(5)) reject("takes a mask or is_causal, but not both");
-    if (!op.flag(7) || from_end(query_, 3) == from_end(key_, 3)) return;
+    if (!op.flag(7) || from_end(query_, 3) == from_end(key_, 3)) {
+      undo_repeats();
+      return;
+    }
     groups_ = from_end(key_, 3);
     if (from_end(query_, 3) % groups_ != 0 || from_end(value_, 3) != groups_)
       fail(ErrorKind::Unsupported,
@@ -133,6 +136,30 @@ class ScaledDotProduct {
 
  private:
   static int64_t from_end(const Tensor& x, size_t place) { return x.size(x.rank() - place); }
+
+  /// Models that group their heads often repeat the keys and values themselves, which is a copy.
+  void undo_repeats() {
+    const auto original = [&](const Tensor& x) -> std::optional<Tensor> {
+      const Node& node = x.contents().node();
+      if (!node.is<prim::Reshape>() || x.rank() != 4) return std::nullopt;
+      const Value repeated(op_.graph(), node.operands[0]);
+      if (repeated.rank() != 5 || contains(varying_dims(repeated.node()), 2) ||
+          repeated.size(0) != x.size(0) || repeated.size(3) != x.size(2) ||
+          repeated.size(4) != x.size(3))
+        return std::nullopt;
+      return op_.result(squeeze(slice(repeated, 2, 0, 1), dim_set(2)), x.dtype());
+    };
+    if (query_.rank() != 4) return;
+    const std::optional<Tensor> key = original(key_);
+    const std::optional<Tensor> value = original(value_);
+    if (!key || !value || key->size(1) != value->size(1) || key_.size(1) != query_.size(1) ||
+        value_.size(1) != query_.size(1) || key_.layout().strides.back() != 1 ||
+        value_.layout().strides.back() != 1)
+      return;
+    key_ = *key;
+    value_ = *value;
+    groups_ = key_.size(1);
+  }
 
   Value split(Value x) const { return groups_ == 0 ? x : grouped(x, groups_); }
 

@@ -81,9 +81,23 @@ Tensor linear_op(const OpCall& op) {
   return op.result(linear(factor_of(x), op.tensor(1), op.optional_tensor(2)), x.dtype());
 }
 
+/// Tiles take signed bytes, so unsigned ones are moved into that range.
+Tensor byte_product(const OpCall& op) {
+  const Tensor a = op.tensor(0);
+  const Tensor b = op.tensor(1);
+  if (a.rank() != 2 || b.rank() != 2 || a.size(1) != b.size(0) || b.dtype() != DType::I8 ||
+      (a.dtype() != DType::I8 && a.dtype() != DType::U8))
+    reject("cannot multiply {} by {}: it takes matrices of bytes", to_string(a), to_string(b));
+  const Value right = b.value(DType::I32);
+  if (a.dtype() == DType::I8) return op.result(matmul(a.value(DType::I32), right), DType::I32);
+  const Value centred = cast(cast(a.value(DType::I32) - 128, DType::I8), DType::I32);
+  return op.result(matmul(centred, right) + sum(right, dim_set(0)) * 128, DType::I32);
+}
+
 }  // namespace
 
 void add_products(Table& table) {
+  table.add({"_int_mm"}, byte_product, kProducts);
   table.add({"matmul"}, product({}), kProducts);
   table.add({"dot"}, product({1, 1}), kProducts);
   table.add({"mv"}, product({2, 1}), kProducts);

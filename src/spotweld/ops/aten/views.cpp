@@ -108,9 +108,16 @@ Tensor element_at(const Tensor& x, size_t dim, int64_t index) {
   return without_dims(narrow(x, dim, index < 0 ? index + size : index, 1), dim_set(dim));
 }
 
+void require_few_pieces(int64_t count) {
+  constexpr int64_t kMostPieces = 1 << 16;
+  if (count > kMostPieces)
+    fail(ErrorKind::Unsupported, "gives {} tensors; the limit is {}", count, kMostPieces);
+}
+
 Results unbind(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const size_t dim = existing_dim(x, op.integer(1), ErrorKind::Index);
+  require_few_pieces(x.size(dim));
   std::vector<Tensor> pieces;
   for (int64_t i = 0; i < x.size(dim); ++i) pieces.push_back(element_at(x, dim, i));
   return pieces;
@@ -134,6 +141,7 @@ Results split_every(const Tensor& x, size_t dim, int64_t length) {
   if (length < 0 || (length == 0 && size > 0)) {
     reject("cannot split dimension {} of {} into pieces of {}", dim, to_string(x), length);
   }
+  require_few_pieces(size == 0 ? 1 : (size - 1) / length + 1);
   Dims lengths(size == 0 ? 0 : static_cast<size_t>((size - 1) / length), length);
   lengths.push_back(size - std::ssize(lengths) * length);
   return split_into(x, dim, lengths);
