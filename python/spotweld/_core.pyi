@@ -162,6 +162,7 @@ class Host:
     def reload_devices(self, names: ModuleType, /) -> None: ...
 
 class Region:
+    grows: bool
     def __init__(
         self,
         host: Host,

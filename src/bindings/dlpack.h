@@ -24,13 +24,23 @@ struct Descriptor {
   uint64_t byte_offset;
 };
 
+struct Owned {
+  uint32_t major_version;
+  uint32_t minor_version;
+  void* owner;
+  void (*release)(Owned* self);
+  uint64_t flags;
+  Descriptor tensor;
+};
+
 struct ExchangeApi {
   uint32_t major_version;
   uint32_t minor_version;
   const void* previous;
   void (*allocate)();
   void (*export_owned)();
-  void (*import_owned)();
+  /// Makes a Python tensor, which releases `owned`. Returns 0, or else sets a Python exception.
+  int (*import_owned)(Owned* owned, void** object);
   /// Returns 0, or else sets a Python exception. `out` points into the object.
   int (*borrow)(void* object, Descriptor* out);
   /// The same. It gives a cudaStream_t.

@@ -14,6 +14,7 @@ namespace {
 
 /// A call that touches fewer elements ends sooner than another thread could take the GIL.
 constexpr int64_t kElementsWorthTheGil = 1 << 14;
+constexpr int64_t kLeastPooledBytes = 1 << 14;
 
 /// Lets Ctrl-C end a long run. Taking the GIL may wait for another thread, so it does so seldom.
 class SignalPoller {
@@ -95,6 +96,11 @@ std::vector<nb::object> Launcher::compute(const Recipe& recipe, const nb::tuple&
     const OutputSpec& spec = plan.executable.outputs()[i];
     if (spec.argument != OutputSpec::kFresh) {
       outputs[i] = arguments[spec.argument];
+      continue;
+    }
+    if (context.grows && device == kCpu && is_float(spec.dtype) &&
+        spec.written_bytes >= kLeastPooledBytes) {
+      outputs[i] = host_.allocate_pooled(spec, addresses[count + i]);
       continue;
     }
     const nb::handle dtype = host_.dtype(spec.dtype);

@@ -15,6 +15,7 @@ class Launcher {
   struct Context {
     ConstantStore* constants;  ///< For a plan with frozen values.
     Profiler* timer;           ///< Takes the place of PyTorch's profiler, unless it is null.
+    bool grows;                ///< The outputs are a cache, which the next call replaces.
   };
 
   explicit Launcher(TorchHost& host) : host_(host) {}

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "spotweld/compiler/profiling.h"
+#include "spotweld/platform/block_pool.h"
 
 namespace spotweld {
 namespace {
@@ -218,6 +219,33 @@ nb::object TorchHost::allocate(nb::handle sizes, nb::handle strides, nb::handle 
   if (gpus_.exchange->borrow(fresh.ptr(), &tensor) != 0) throw nb::python_error();
   data = first_element(tensor);
   return fresh;
+}
+
+nb::object TorchHost::allocate_pooled(const OutputSpec& spec, void*& data) const {
+  struct Lent : dlpack::Owned {
+    Layout layout;
+    std::shared_ptr<std::byte> memory;
+  };
+  auto lent = std::make_unique<Lent>();
+  lent->layout = spec.layout;
+  lent->memory = spotweld::allocate_pooled(spec.layout.span() * byte_size(spec.dtype));
+  data = lent->memory.get();
+  lent->major_version = dlpack::kMajorVersion;
+  lent->release = [](dlpack::Owned* self) { delete static_cast<Lent*>(self); };
+  lent->tensor = {
+      .data = data,
+      .device_type = dlpack::kCpu,
+      .device_id = 0,
+      .rank = static_cast<int32_t>(spec.layout.sizes.size()),
+      .type_code = spec.dtype == DType::BF16 ? dlpack::TypeCode::BFloat : dlpack::TypeCode::Float,
+      .type_bits = static_cast<uint8_t>(8 * byte_size(spec.dtype)),
+      .type_lanes = 1,
+      .sizes = lent->layout.sizes.data(),
+      .strides = lent->layout.strides.data(),
+      .byte_offset = 0};
+  void* tensor = nullptr;
+  if (gpus_.exchange->import_owned(lent.release(), &tensor) != 0) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(tensor));
 }
 
 nb::object TorchHost::draw_seeds(int count, void*& data, DeviceId device) const {

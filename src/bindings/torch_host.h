@@ -46,6 +46,10 @@ class TorchHost final : public Modes {
   nb::object allocate(nb::handle sizes, nb::handle strides, nb::handle dtype, void*& data,
                       DeviceId device = kCpu) const;
 
+  /// The same for floats on the CPU, in memory from platform/block_pool.h. PyTorch cannot enlarge
+  /// it.
+  nb::object allocate_pooled(const OutputSpec& spec, void*& data) const;
+
   /// Allocates `count` i64 seeds, and draws them from PyTorch's generator for that device. Drawing
   /// them together or one at a time gives the same seeds.
   nb::object draw_seeds(int count, void*& data, DeviceId device) const;

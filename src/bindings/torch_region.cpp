@@ -121,7 +121,7 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
     StepTimer timer;
     nb::object results = part.launcher.launch(
         {std::move(decision), plan}, arguments, borrowed,
-        {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr});
+        {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr, grows});
     if (explainer) explainer.attr("timed")(timer.seconds);
     if (explainer) explainer.attr("ran")(arguments, results);
     return results;

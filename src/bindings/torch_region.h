@@ -29,6 +29,9 @@ class TorchRegion {
   /// null.
   nb::object run_observed(nb::handle explainer, const nb::args& arguments);
 
+  /// See Launcher::Context.
+  bool grows = false;
+
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).
   void anticipate(const nb::list& examples);

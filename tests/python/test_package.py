@@ -44,6 +44,10 @@ SAME(ExchangeApi, major_version, DLPackExchangeAPI, header.version.major);
 SAME(ExchangeApi, previous, DLPackExchangeAPI, header.prev_api);
 SAME(ExchangeApi, borrow, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
 SAME(ExchangeApi, current_stream, DLPackExchangeAPI, current_work_stream);
+SAME(ExchangeApi, import_owned, DLPackExchangeAPI, managed_tensor_to_py_object_no_sync);
+SAME(Owned, release, DLManagedTensorVersioned, deleter);
+SAME(Owned, flags, DLManagedTensorVersioned, flags);
+SAME(Owned, tensor, DLManagedTensorVersioned, dl_tensor);
 static_assert(sizeof(Descriptor) == sizeof(DLTensor));
 static_assert(kMajorVersion == DLPACK_MAJOR_VERSION && kCpu == kDLCPU && kCuda == kDLCUDA);
 static_assert(int(TypeCode::Int) == kDLInt && int(TypeCode::UInt) == kDLUInt &&

@@ -66,7 +66,7 @@ def compile_frame(
     """`compile_graph`, for a graph that comes straight from Dynamo and may take derivatives."""
     trace = derivatives.spelled_out(module) if options.enabled else None
     if trace is None:
-        parts = quantized.take_apart(module) if options.enabled else []
+        module, parts = quantized.take_apart(module) if options.enabled else (module, [])
         function, fallbacks = compile_graph(module, options, *args, **kwargs)
         return quantized.passing(parts, function), fallbacks
     with torch._C._DisableAutocast(), torch.set_grad_enabled(trace.records_gradients):
@@ -109,6 +109,7 @@ def compile_graph(
             region = regions[number] = Region(graph, step, options)
             if step.twin is not None:
                 region.core = regions[step.twin].core
+                region.core.grows = True
             elif anticipates:
                 region.anticipate(any(classifications[node].is_tracked for node in region.nodes))
             rewriter.call(region, caller(region))

@@ -8,7 +8,7 @@ import torch
 import torch._dynamo
 from torch import fx
 
-from spotweld._dynamo import dynamic_sizes, uncaptured
+from spotweld._dynamo import dynamic_sizes, saving, uncaptured
 from spotweld._dynamo.backend import backend
 from spotweld._options import current_options
 
@@ -42,8 +42,14 @@ def compile(
     is_dynamic = settings.get("dynamic")
     if not isinstance(compiled, torch.nn.Module):
         function = capturing(compiled, is_dynamic)
-        if hasattr(compiled, "aot_compile"):
-            vars(function)["aot_compile"] = capturing(compiled.aot_compile)
+
+        def aot_compile(inputs: Any) -> Any:
+            chosen = {"guard_filter_fn": saving.can_be_saved, **(given or {})}
+            whole = settings | {"fullgraph": True}
+            saveable: Any = torch.compile(program, backend=_backend, options=chosen, **whole)
+            return saveable.aot_compile(inputs)
+
+        vars(function)["aot_compile"] = capturing(aot_compile)
         return function
     if compiled is not program:
         compiled.forward = capturing(compiled.forward, is_dynamic)

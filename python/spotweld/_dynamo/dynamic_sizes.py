@@ -1,6 +1,7 @@
 """Has Dynamo trace batches and lengths as symbols from the first call, so that it traces once."""
 
 import functools
+import inspect
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,17 +10,24 @@ from typing import Any
 import torch
 import torch.fx.experimental._config as shape_config
 from torch import fx
-from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo import convert_frame
+from torch._dynamo.exc import RestartAnalysis, TensorifyScalarRestartAnalysis, TorchRuntimeError
 from torch._dynamo.variables import builder
+from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from spotweld._dynamo.survey import name_of
 from spotweld._torch.examples import example_of
 
 _MARKS = "_dynamo_weak_dynamic_indices"
-_IS_SEQUENCE = re.compile("key|value|cache|past|kv|mask", re.IGNORECASE)
+_IS_SEQUENCE = re.compile("key|value|cache|past|kv", re.IGNORECASE)
 _is_on = ContextVar("dynamic_sizes", default=False)
-# Without it, a size of 1 gets a graph of its own.
+# Without it, a size of 1 gets a graph of its own. With it, tracing fails on some broadcasts, and
+# takes a squeeze to do nothing. Such a function is traced again without it.
 _treat_ones_alike = shape_config._make_closure_patcher(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+class _OnesDiffer(TensorifyScalarRestartAnalysis):
+    """Dynamo lets only this kind of restart come from a backend."""
 
 
 def turn_on() -> Callable[[], None]:
@@ -35,7 +43,7 @@ def turn_on() -> Callable[[], None]:
 
 @functools.cache
 def install() -> None:
-    choose_symbols = builder._automatic_dynamic
+    choose_symbols, trace_frame = builder._automatic_dynamic, convert_frame.trace_frame
 
     def choose(
         tensor: Any, tx: Any, source: Any, is_static: bool, *args: Any, **kwargs: Any
@@ -43,23 +51,45 @@ def install() -> None:
         is_marked = any(name.startswith("_dynamo_") for name in vars(tensor))
         if not _is_on.get() or is_static or is_marked or type(tensor) is not torch.Tensor:
             return choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
-        # An image keeps its height and width until they change, since those are slow to trace.
         name = source.name() if callable(source.name) else source.name
-        is_image = tensor.dim() > 3 and not _IS_SEQUENCE.search(name)
-        setattr(tensor, _MARKS, {0} if is_image else set(range(tensor.dim())))
+        is_cache = tensor.dim() > 3 and _IS_SEQUENCE.search(name) is not None
+        setattr(tensor, _MARKS, _likely_to_change(tensor, is_cache))
         try:
-            return choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
+            context: Any = choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
         finally:
             delattr(tensor, _MARKS)
+        # All layers' caches have one length, and are traced much faster if they share its symbol.
+        if is_cache and len({tensor.shape[0], *tensor.shape[-2:]}) == 3:
+            kinds = context.dynamic_sizes
+            kinds[:] = [DimDynamic.DUCK if x == DimDynamic.DYNAMIC else x for x in kinds]
+        return context
 
-    builder._automatic_dynamic = choose  # type: ignore[assignment]
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        if not (_is_on.get() and shape_config.backed_size_oblivious):
+            return trace_frame(*args, **kwargs)
+        try:
+            return trace_frame(*args, **kwargs)
+        except (TorchRuntimeError, _OnesDiffer) as error:
+            shape_config.backed_size_oblivious = False  # Until `turn_off`.
+            inspect.signature(trace_frame).bind(*args, **kwargs).arguments[
+                "speculation_log"
+            ].clear()
+            raise RestartAnalysis(restart_reason="sizes of 1 need graphs of their own") from error
+
+    builder._automatic_dynamic, convert_frame.trace_frame = choose, trace  # type: ignore[assignment]
+
+
+def _likely_to_change(tensor: torch.Tensor, is_cache: bool) -> set[int]:
+    """Each symbol slows tracing down, so an image keeps its height and width until they change."""
+    if tensor.dim() > 3:
+        return {0, tensor.dim() - 2} if is_cache else {0}
+    return {dim for dim, size in enumerate(tensor.shape) if dim == 0 or size > 1}
 
 
 def require_sound(graph: fx.Graph) -> None:
     """Has Dynamo trace again with sizes of 1 apart, if the graph squeezes a symbolic size."""
     if _is_on.get() and shape_config.backed_size_oblivious and any(map(_may_squeeze, graph.nodes)):
-        shape_config.backed_size_oblivious = False  # Until `turn_off`.
-        raise TensorifyScalarRestartAnalysis(restart_reason="a size may be squeezed")
+        raise _OnesDiffer
 
 
 def _may_squeeze(node: fx.Node) -> bool:

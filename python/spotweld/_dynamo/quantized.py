@@ -21,13 +21,14 @@ Function = Callable[..., Any]
 Parts = list[tuple[int, str]]  # Each is an attribute of the argument at a position.
 
 
-def take_apart(module: fx.GraphModule) -> Parts:
-    """The graph then takes these parts after its other arguments."""
-    graph, parts = module.graph, []
+def take_apart(module: fx.GraphModule) -> tuple[fx.GraphModule, Parts]:
+    """The new graph takes these parts after the old one's arguments."""
+    if not any(_is_quantized(example_of(x)) for x in module.graph.find_nodes(op="placeholder")):
+        return module, []
+    graph, parts = fx.Graph(), []
+    graph.output(graph.graph_copy(module.graph, {}))
     inputs = graph.find_nodes(op="placeholder")
     whole = {x for x in inputs if _is_quantized(example_of(x))}
-    if not whole:
-        return []
     nodes: dict[int, fx.Node] = {}  # By the identity of a part's example.
     with graph.inserting_before(inputs[-1].next):
         for position, input in enumerate(inputs):
@@ -47,8 +48,7 @@ def take_apart(module: fx.GraphModule) -> Parts:
                     _Inliner(node, nodes, symbols).run()
             elif result is None and node.op.startswith("call"):
                 dispatch_state.follow(node)
-    module.recompile()
-    return parts
+    return fx.GraphModule(module, graph), parts
 
 
 def passing(parts: Parts, function: Function) -> Function:

@@ -6,14 +6,16 @@ of one version of Spotweld's.
 """
 
 import pickle
+import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import fx
 from torch._dynamo.aot_compile_types import SerializableCallable
+from torch._dynamo.guards import CheckFunctionManager
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import _graph_pickler
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -30,6 +32,20 @@ _KEPT = frozenset(("example_value", "stack_trace", "nn_module_stack", "is_weight
 def is_wanted() -> bool:
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_code.co_name == "aot_compile_fullgraph" for frame, _ in frames)
+
+
+def can_be_saved(guards: Sequence[Any]) -> list[bool]:
+    """PyTorch's own choice of guards, less those on classes that a function defines, which it
+    fails on. Hugging Face's models have some.
+    """
+    unsupported = CheckFunctionManager.UNSUPPORTED_SERIALIZATION_GUARD_TYPES
+    return [
+        not x.is_global
+        and not re.search(r"\btype\(.*__closure__", x.name)
+        and set(unsupported).isdisjoint((x.guard_type, *x.derived_guard_types))
+        and not (x.guard_type == "TYPE_MATCH" and "<locals>" in type(x.value).__qualname__)
+        for x in guards
+    ]
 
 
 class SavedGraph(SerializableCallable):

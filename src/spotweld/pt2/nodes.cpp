@@ -176,12 +176,18 @@ class NodeReader {
     if (parameters.size() != arguments.size())
       fail(ErrorKind::Value, "a block gets {} of {} inputs", arguments.size(), parameters.size());
     Scope inner;
+    Operand::List given;
     for (size_t i = 0; i < arguments.size(); ++i)
-      inner[parameters[i]] = stops_gradients ? detached(arguments[i]) : arguments[i];
+      inner[parameters[i]] =
+          given.emplace_back(stops_gradients ? detached(arguments[i]) : arguments[i]);
     record_nodes(graph, inner, recording_, lacks_);
     Operand::List results;
-    for (const Json& output : items_of(graph.at("outputs")))
-      results.push_back(operand_of(output, inner));
+    for (const Json& output : items_of(graph.at("outputs"))) {
+      // An argument that an in-place op hands back is the very tensor, with its history.
+      const Operand result = operand_of(output, inner);
+      const auto same = std::ranges::find(given, result);
+      results.push_back(same != given.end() ? arguments[same - given.begin()] : result);
+    }
     return results;
   }
 
@@ -230,8 +236,10 @@ class NodeReader {
     if (refused_ > kMostRefusedCalls) lacks_.raise();
     ++refused_;
     Operand::List results;
-    for (const Ref ref : recording_.add_call(std::move(call))) results.push_back({ref});
+    for (const Ref ref : recording_.add_call(call)) results.push_back({ref});
     --refused_;
+    if (results.size() == 1 && may_mutate(call) && name_of(call).ends_with('_'))
+      return {call.operands[0]};
     return results;
   }
 
