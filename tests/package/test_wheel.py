@@ -8,7 +8,14 @@ import pytest
 
 # Every Linux that has the manylinux tag has these.
 SYSTEM_LIBRARIES = {"ld", "libc", "libm", "libgcc_s", "libstdc++", "libz", "libdl", "libpthread"}
-NOTICED_AS = {"libfmt": "fmt", "libhwy": "Highway", "libzstd": "Zstandard"}
+NOTICED_AS = {
+    "libfmt": "fmt",
+    "libhwy": "Highway",
+    "libzstd": "Zstandard",
+    "libzip": "libzip",
+    "libbz2": "bzip2",
+    "libcrypto": "OpenSSL",
+}
 
 
 @pytest.fixture(scope="module")

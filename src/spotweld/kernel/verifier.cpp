@@ -20,6 +20,12 @@ class KernelVerifier {
         if (input < 0 || input >= kernel_.size())
           fail(ErrorKind::Internal, "effect {} of a kernel reads no expression of it", number_);
       });
+      if (!exist(kernel_.effects[number_].axes))
+        fail(ErrorKind::Internal, "effect {} of a kernel names an axis that it lacks", number_);
+    }
+    for (ExprId id = 0; id < kernel_.size(); ++id) {
+      if (!exist(kernel_[id].bound))
+        fail(ErrorKind::Internal, "expression {} binds an axis that the kernel lacks", id);
     }
     subject_ = "expression";
     for (const ExprId id : live_exprs(kernel_)) {
@@ -35,7 +41,6 @@ class KernelVerifier {
   void check(const ExprNode& node) const {
     node.for_each_input([&](ExprId input) { expect(input < number_, "an input comes after it"); });
     check(node.index);
-    expect(exist(node.bound), "it binds an axis that the kernel lacks");
     const size_t count = node.operands.size();
     const auto dtype_of = [&](size_t i) { return kernel_[node.operands[i]].dtype; };
     switch (node.kind) {
@@ -98,8 +103,7 @@ class KernelVerifier {
 
   void check(const Effect& effect) const {
     check(effect.index);
-    expect(effect.id >= 0 && exist(effect.axes),
-           "it names a buffer or an axis that does not exist");
+    expect(effect.id >= 0, "it names a buffer that does not exist");
     if (effect.kind == Effect::Kind::Prefetch) return;
     effect.for_each_input([&](ExprId input) {
       expect(is_subset(kernel_[input].axes, effect.axes), "it reads an axis outside its loops");

@@ -277,7 +277,11 @@ TEST(Attention, GivesZerosOrNaNForARowThatIsAllMasked) {
 }
 
 TEST(Attention, RescalesFromOneBlockOfKeysToTheNext) {
-  EXPECT_TRUE(is_right_in("attention", Attention{5, 1100, Mask::Bias}.graph(), 1e-5));
+  EXPECT_TRUE(is_right_in("attention", Attention{17, 1100, Mask::Bias}.graph(), 1e-5));
+}
+
+TEST(Attention, SharesOutTheKeysOfFewQueries) {
+  EXPECT_TRUE(is_right_in("tiles", Attention{5, 1100, Mask::Bias}.graph(), 1e-5));
 }
 
 TEST(Attention, TakesOneQueryMoreQueriesThanKeysAndSharedHeads) {

@@ -67,8 +67,7 @@ std::string foreign_symbol(const std::string& object) {
     LLVMMoveToContainingSection(section.get(), symbol.get());
     if (LLVMObjectFileIsSectionIteratorAtEnd(file.get(), section.get()) == 0) continue;
     const std::string name = LLVMGetSymbolName(symbol.get());
-    const bool describes_file =
-        name.starts_with("spotweld_kernel") || name == "@feat.00" || name == ".file";
+    const bool describes_file = name == "spotweld" || name == "@feat.00" || name == ".file";
     if (!describes_file && !library.contains(name)) return name;
   }
   return "";

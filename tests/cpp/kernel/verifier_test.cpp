@@ -64,9 +64,9 @@ TEST_F(KernelVerifier, RejectsBrokenEffects) {
   store().value = x_.id();
   EXPECT_THAT(fault(), HasSubstr("effect 0 of a kernel is invalid: it reads an axis outside its"));
   store().axes |= axis_set(9);
-  EXPECT_THAT(fault(), HasSubstr("a buffer or an axis that does not exist"));
+  EXPECT_THAT(fault(), HasSubstr("names an axis that it lacks"));
   store().id = -1;
-  EXPECT_THAT(fault(), HasSubstr("a buffer or an axis that does not exist"));
+  EXPECT_THAT(fault(), HasSubstr("a buffer that does not exist"));
   store().dtype = DType::F64;
   EXPECT_THAT(fault(), HasSubstr("its value is not of its buffer's dtype"));
   store().index = Index::of(total_.id());

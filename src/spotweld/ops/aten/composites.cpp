@@ -238,7 +238,10 @@ Tensor take_along_dim(const OpCall& op) {
 /// Its operands after the input are pairs: the window, the dilation, the padding and the stride.
 Tensor im2col(const OpCall& op) {
   const auto pair = [&](size_t i, size_t d) {
-    return op.integers(i).at(op.integers(i).size() > 1 ? d : 0);
+    const Dims numbers = op.integers(i);
+    if (numbers.empty() || numbers.size() > 2)
+      reject("it takes one number or two for each setting");
+    return numbers[numbers.size() > 1 ? d : 0];
   };
   Composer call(op);
   Tensor x =
