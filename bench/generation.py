@@ -5,7 +5,7 @@ generation.py tokens [formats]      a token of Hugging Face's `generate`, beside
                                     one reading of the weights and the cache, and llama.cpp's
 generation.py perplexity [formats]  on Python's language reference, as a multiple of f32's
 generation.py encoders              bert_base in int8 beside ONNX Runtime's dynamic int8, and the
-                                    least cosine of MiniLM's embeddings with those in f32
+                                    cosines of MiniLM's embeddings with those in f32
 
 llama.cpp is timed if llama-bench is on the PATH, as after `micromamba install llama.cpp`.
 """
@@ -36,7 +36,7 @@ TEXT = "\n".join(topics.values())
 # The dtype, the option quantize, the bytes of a weight with its share of a scale, and llama.cpp's.
 FORMATS = {
     "f32": (torch.float32, None, 4, "F32"),
-    "bf16": (torch.bfloat16, None, 2, "BF16"),
+    "bf16": (torch.bfloat16, None, 2, "F16"),
     "int8": (torch.float32, "int8", 1 + 4 / 64, "Q8_0"),
     "int4": (torch.float32, "int4", 0.5 + 4 / 32, "Q4_0"),
 }
@@ -208,7 +208,8 @@ def encoders(_, folder):
         (side(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1)
         for side in (model, spotweld.compile(model, options=options))
     )
-    print(f"MiniLM's least cosine {F.cosine_similarity(exact, rounded).min():.5f}")
+    cosines = F.cosine_similarity(exact, rounded)
+    print(f"MiniLM's cosines: mean {cosines.mean():.5f}, least {cosines.min():.5f}")
 
 
 MEASURES = {

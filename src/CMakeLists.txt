@@ -45,12 +45,15 @@ if(SPOTWELD_CPU)
 
   find_package(hwy 1.0 CONFIG REQUIRED)
   target_link_libraries(spotweld_sparse_cpu PRIVATE hwy::hwy)
+  target_link_libraries(spotweld_cpu PRIVATE hwy::hwy_contrib hwy::hwy)
   # Only the baseline, AVX2 and AVX-512 are ever picked: see sparse/cpu/indices/dispatch.h.
   target_compile_definitions(spotweld_sparse_cpu PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
   if(NOT MSVC)
     # Here the hot loops are not generated.
     target_compile_options(spotweld_sparse_cpu PRIVATE $<$<CONFIG:Release>:-O3>)
+    set_source_files_properties(spotweld/cpu/routines/scan.cpp spotweld/cpu/routines/sort.cpp
+      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   endif()
 endif()
 

@@ -31,6 +31,10 @@ std::unique_ptr<ScheduledKernel> UserTarget::schedule(Kernel kernel) const {
   return cpu_target().schedule(std::move(kernel));
 }
 
+std::unique_ptr<Callee> UserTarget::routine(const Graph& graph, const Node& node) const {
+  return cpu_target().routine(graph, node);
+}
+
 bool UserTarget::provides(std::string_view op) const {
   return std::ranges::any_of(state_.offers, [&](const auto& offer) { return offer.first == op; });
 }

@@ -13,6 +13,7 @@ class UserTarget final : public Target {
 
   Limits limits() const override;
   std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override;
+  std::unique_ptr<Callee> routine(const Graph& graph, const Node& node) const override;
   bool provides(std::string_view op) const override;
   std::unique_ptr<Callee> provide(TypedCall& call) const override;
 

@@ -11,6 +11,7 @@ SYSTEM_LIBRARIES = {"ld", "libc", "libm", "libgcc_s", "libstdc++", "libz", "libd
 NOTICED_AS = {
     "libfmt": "fmt",
     "libhwy": "Highway",
+    "libhwy_contrib": "Highway",
     "libzstd": "Zstandard",
     "libzip": "libzip",
     "libbz2": "bzip2",

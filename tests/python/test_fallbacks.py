@@ -175,7 +175,7 @@ def test_strict_raises_for_a_supported_op_only():
 
     x = randn(4, 4)
     torch.testing.assert_close(strictly(lambda x: chain(x @ x))(x), chain(x @ x))
-    with pytest.raises(RuntimeError, match="leaving cumsum to PyTorch"):
-        strictly(lambda x: chain(x).cumsum(0))(randn(5000))
+    with pytest.raises(RuntimeError, match="leaving masked_scatter to PyTorch"):
+        strictly(lambda x: chain(x).masked_scatter(x > 0, x))(randn(5000))
     with pytest.raises(spotweld.UnsupportedError, match="no memory"):
         compiled_graph(strict=True)(torch._efficientzerotensor(6))

@@ -83,15 +83,15 @@ def test_the_interpreter_makes_no_machine_code():
 
 
 def test_explain_lists_kernels_and_fallbacks():
-    explanation = spotweld.explain(lambda x, y: chain(x.cumprod(0) * y), randn(4, 4), y=randn(4, 4))
+    explanation = spotweld.explain(lambda x, y: chain(x.digamma() * y), randn(4, 4), y=randn(4, 4))
 
     (kernel,) = explanation.kernels
     assert (kernel.ops, kernel.schedule) == (["mul", "mul", "add", "sin"], "pointwise")
     assert "define" in kernel.source
-    reason = "aten.cumprod.default is not in the op table"
-    assert explanation.fallbacks == [spotweld.Fallback("cumprod", reason)]
+    reason = "aten.digamma.default is not in the op table"
+    assert explanation.fallbacks == [spotweld.Fallback("digamma", reason)]
     assert "pointwise: mul, mul, add, sin" in str(explanation)
-    assert f"cumprod: {reason}" in str(explanation)
+    assert f"digamma: {reason}" in str(explanation)
 
 
 def test_explain_follows_graph_breaks():

@@ -29,18 +29,18 @@ def test_work_on_both_sides_of_a_foreign_op_shares_a_kernel():
 def test_unrelated_work_waits_for_its_own_reader():
     def f(x, y):
         waiting = y.sin()
-        return x.cos().cumprod(0) + waiting
+        return x.cos().digamma() + waiting
 
-    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["cumprod"])
+    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["digamma"])
     assert [kernel.ops for kernel in explanation.kernels] == [["cos"], ["sin", "add"]]
 
 
 def test_views_alone_make_no_region():
     def f(x):
-        return x.t()[1:], x.view(2, 3, 4).transpose(0, 1).cumprod(0)
+        return x.t()[1:], x.view(2, 3, 4).transpose(0, 1).digamma()
 
     with counting() as grown:
-        assert_matches_eager(f, randn(4, 6), fallbacks=["cumprod"], kernels=0)
+        assert_matches_eager(f, randn(4, 6), fallbacks=["digamma"], kernels=0)
     assert grown["planned"] == 0
 
 
@@ -55,7 +55,7 @@ def test_a_graph_of_one_primitive_is_left_to_pytorch_unless_asked():
 def test_one_primitive_beside_foreign_work_is_compiled():
     options = {"single_ops": False}
     assert_matches_eager(
-        lambda x: x.cumprod(0) + x, randn(4, 4), options=options, fallbacks=["cumprod"], kernels=1
+        lambda x: x.digamma() + x, randn(4, 4), options=options, fallbacks=["digamma"], kernels=1
     )
 
 

@@ -12,38 +12,38 @@ from harness.ways_in import program_of
 from spotweld._explain.explainer import Explainer
 
 
-def scans(x):
-    y = (x * 2 + 1).cumsum(1).sin()
-    return y, (y + x).cumsum(0).tanh() * x
+def compactions(x):
+    y = (x * 2 + 1).masked_scatter(x > 0, x).sin()
+    return y, (y + x).masked_scatter(y > 0, x).tanh() * x
 
 
 def test_a_refused_op_costs_only_that_op_and_is_remembered():
     explainer = Explainer()
-    f = torch.compile(scans, backend=explainer, dynamic=True)
+    f = torch.compile(compactions, backend=explainer, dynamic=True)
     f(leaf(5, 7))
     assert not explainer.explanation.fallbacks
     for is_first in True, False:
         explainer.explanation, x = spotweld.Explanation(), leaf(50, 170)
         with counting() as grown:
             got = f(x)
-        assert [x.op for x in explainer.explanation.fallbacks] == ["cumsum"] * 2
+        assert [x.op for x in explainer.explanation.fallbacks] == ["masked_scatter"] * 2
         assert len(explainer.explanation.kernels) == grown["launched"] == 3
         assert (grown["planned"] > 0) == is_first
-        assert_close(got, scans(x))
-        assert_close(*(torch.autograd.grad(y.sum() + z.sum(), x) for y, z in (got, scans(x))))
+        assert_close(got, compactions(x))
+        assert_close(*(torch.autograd.grad(y.sum() + z.sum(), x) for y, z in (got, compactions(x))))
 
 
 def test_strict_refuses_to_split():
-    f = torch.compile(scans, backend="spotweld", dynamic=True, options={"strict": True})
+    f = torch.compile(compactions, backend="spotweld", dynamic=True, options={"strict": True})
     f(torch.randn(5, 7))
-    with pytest.raises(spotweld.UnsupportedError, match="cumsum"):
+    with pytest.raises(spotweld.UnsupportedError, match="masked_scatter"):
         f(torch.randn(50, 170))
 
 
 def test_writes_around_a_refused_op_keep_their_order():
     def f(x, y):
         x.mul_(2)
-        total = x.cumsum(1)
+        total = x.masked_scatter(x > 0, x.cos())
         x.add_(total)
         y.copy_(x + 1)
         return x[1], total

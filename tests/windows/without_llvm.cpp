@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/other_machines.h"
+#include "spotweld/cpu/routines/routines.h"
 #include "spotweld/cpu/schedule.h"
 #include "spotweld/cpu/scheduled_kernel.h"
 #include "spotweld/cpu/tiles/schedule.h"
@@ -28,24 +29,26 @@ class Evaluator {
     struct Write {
       void* address;
       Scalar value;
-      bool adds;
+      std::optional<Fn> combine;
     };
     std::vector<Write> writes;  // They wait, since a kernel may read what it overwrites.
     for (const Effect& effect : kernel_.effects) {
       for_each_point(effect.axes, [&] {
         if (effect.writes()) {
-          writes.push_back({address_of(effect.id, effect.dtype, effect.index),
-                            value_of(effect.value),
-                            effect.kind == Effect::Kind::Add && !effect.replaces});
+          writes.push_back(
+              {address_of(effect.id, effect.dtype, effect.index), value_of(effect.value),
+               effect.kind == Effect::Kind::Add && !effect.replaces ? std::optional(effect.combine)
+                                                                    : std::nullopt});
         } else if (!value_of(effect.ok).as_bool() && failures[effect.id].failed == 0) {
           failures[effect.id].failed = 1;
           value_of(effect.value).store(&failures[effect.id].element);
         }
       });
     }
-    for (auto [address, value, adds] : writes) {
+    for (auto [address, value, combine] : writes) {
       const DType dtype = value.dtype();
-      if (adds) value = evaluate(Fn::Add, dtype, std::array{Scalar::load(dtype, address), value});
+      if (combine)
+        value = evaluate(*combine, dtype, std::array{Scalar::load(dtype, address), value});
       value.store(address);
     }
   }
@@ -198,6 +201,9 @@ class Evaluated final : public ScheduledKernel {
 }  // namespace
 
 // The linker finds these before the library's own.
+
+/// This build has only Highway's headers, and its sort is in a library.
+std::unique_ptr<Callee> make_sort(const Node&, const Node&) { return nullptr; }
 
 Machine host_machine() { return {"haswell", "+avx2"}; }
 

@@ -13,6 +13,7 @@ from spotweld._dynamo import (
     dynamic_sizes,
     quantized,
     saving,
+    sparse,
     tensor_methods,
     uncaptured,
 )
@@ -67,6 +68,7 @@ def compile_frame(
     trace = derivatives.spelled_out(module) if options.enabled else None
     if trace is None:
         module, parts = quantized.take_apart(module) if options.enabled else (module, [])
+        module = sparse.take_apart(module) if options.enabled else module
         function, fallbacks = compile_graph(module, options, *args, **kwargs)
         return quantized.passing(parts, function), fallbacks
     with torch._C._DisableAutocast(), torch.set_grad_enabled(trace.records_gradients):

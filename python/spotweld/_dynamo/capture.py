@@ -8,17 +8,23 @@ import torch
 import torch._dynamo
 from torch import fx
 
-from spotweld._dynamo import dynamic_sizes, saving, uncaptured
+from spotweld._dynamo import admissions, dynamic_sizes, saving, uncaptured
 from spotweld._dynamo.backend import backend
 from spotweld._options import current_options
 
 Function = Callable[..., Any]
 
-_SETTINGS = ("trace_autograd_ops", "capture_scalar_outputs", "capture_dynamic_output_shape_ops")
+_SETTINGS = (
+    "allow_rnn",
+    "trace_autograd_ops",
+    "capture_scalar_outputs",
+    "capture_dynamic_output_shape_ops",
+)
 _apply_settings = torch._dynamo.config._make_closure_patcher(
     **{name: True for name in _SETTINGS if hasattr(torch._dynamo.config, name)}
 )
 
+admissions.install()
 dynamic_sizes.install()
 
 
@@ -28,8 +34,9 @@ def compile(
     """Compiles a function or a module, as `torch.compile(program, backend="spotweld")` does.
 
     It also captures calls of `torch.autograd.grad` and `backward`, and numbers and sizes that
-    depend on data. In inference, one trace serves every batch size and length, unless `dynamic`
-    is False. `settings` are those of `torch.compile`. With no program it is a decorator.
+    depend on data, recurrent layers, and products of sparse matrices. In inference, one trace
+    serves every batch size and length, unless `dynamic` is False. `settings` are those of
+    `torch.compile`. With no program it is a decorator.
     """
     if "backend" in settings:
         raise TypeError("spotweld.compile takes no backend. Use torch.compile for another.")
@@ -45,7 +52,7 @@ def compile(
 
         def aot_compile(inputs: Any) -> Any:
             chosen = {"guard_filter_fn": saving.can_be_saved, **(given or {})}
-            whole = settings | {"fullgraph": True}
+            whole: Any = settings | {"fullgraph": True}
             saveable: Any = torch.compile(program, backend=_backend, options=chosen, **whole)
             return saveable.aot_compile(inputs)
 
@@ -69,7 +76,7 @@ def capturing(compiled: Function, is_dynamic: bool | None = False) -> Function:
         if torch.compiler.is_compiling():
             return compiled(*args, **kwargs)
         uncaptured.watch()
-        restore = _apply_settings()
+        restore, admitted = _apply_settings(), admissions.is_on.set(True)
         serves = is_dynamic is not False and not torch.is_grad_enabled()
         turn_off = dynamic_sizes.turn_on() if serves else None
         try:
@@ -77,6 +84,7 @@ def capturing(compiled: Function, is_dynamic: bool | None = False) -> Function:
         finally:
             if turn_off:
                 turn_off()
+            admissions.is_on.reset(admitted)
             restore()
 
     return functools.wraps(compiled, updated=())(call)

@@ -15,6 +15,7 @@ from torch._dynamo.exc import RestartAnalysis, TensorifyScalarRestartAnalysis, T
 from torch._dynamo.variables import builder
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
+from spotweld._dynamo.sparse import is_sparse
 from spotweld._dynamo.survey import name_of
 from spotweld._torch.examples import example_of
 
@@ -49,6 +50,7 @@ def install() -> None:
         tensor: Any, tx: Any, source: Any, is_static: bool, *args: Any, **kwargs: Any
     ) -> Any:
         is_marked = any(name.startswith("_dynamo_") for name in vars(tensor))
+        is_static = is_static or is_sparse(tensor)  # A fake one cannot have symbolic sizes.
         if not _is_on.get() or is_static or is_marked or type(tensor) is not torch.Tensor:
             return choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
         name = source.name() if callable(source.name) else source.name

@@ -1,20 +1,17 @@
 """Rewrites the ops on torchao's quantised tensors as those that torchao runs on their parts."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_map
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from spotweld._dynamo.host_graph import is_weight
+from spotweld._dynamo.inlining import Inliner
 from spotweld._dynamo.symbols import Symbols
 from spotweld._torch.dispatch_state import DispatchState
-from spotweld._torch.examples import SYMBOLIC, example_of, is_dense, tensors_in
+from spotweld._torch.examples import example_of, is_dense
 from spotweld._torch.probe import fake_mode_of
 
 Function = Callable[..., Any]
@@ -45,7 +42,7 @@ def take_apart(module: fx.GraphModule) -> tuple[fx.GraphModule, Parts]:
             result = example_of(node)
             if not whole.isdisjoint(node.all_input_nodes) and node.op == "call_function":
                 if is_dense(result) and not result.requires_grad:
-                    _Inliner(node, nodes, symbols).run()
+                    Inliner(node, nodes, symbols).run(node.target)
             elif result is None and node.op.startswith("call"):
                 dispatch_state.follow(node)
     return fx.GraphModule(module, graph), parts
@@ -61,56 +58,3 @@ def _is_quantized(example: object) -> bool:
     return type(example).__module__.startswith("torchao.") and is_traceable_wrapper_subclass(
         example
     )
-
-
-class _Inliner(TorchDispatchMode):
-    def __init__(self, node: fx.Node, parts: dict[int, fx.Node], symbols: Symbols) -> None:
-        super().__init__()
-        self._node, self._graph, self._symbols = node, node.graph, symbols
-        self._nodes = parts | {id(example_of(x)): x for x in node.all_input_nodes}
-        self._made: list[fx.Node] = []
-
-    def run(self) -> None:
-        """Leaves the node as it is, if it does anything that a list of ops cannot."""
-        node: Any = self._node
-        args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
-        try:
-            with self._graph.inserting_before(node), self:
-                last = self._nodes[id(node.target(*args, **kwargs))]
-        except Exception:  # Fake tensors raise every kind.
-            for made in reversed(self._made):
-                self._graph.erase_node(made)
-            return
-        node.replace_all_uses_with(last)
-        self._graph.erase_node(node)
-
-    def __torch_dispatch__(
-        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if any(map(_is_quantized, tensors_in((args, tuple(kwargs.values()))))):
-            return NotImplemented  # The subclass then calls ops on its parts.
-        result = op(*args, **kwargs)
-        if not list(tensors_in(result)):
-            return result  # A question about sizes.
-        # Real strides may not be the fake ones.
-        target = torch.ops.aten.reshape.default if op is torch.ops.aten.view.default else op
-        node = self._add(result, target, *tree_map(self._operand, (args, kwargs)))
-        for position, part in enumerate(result if isinstance(result, tuple | list) else ()):
-            self._add(part, operator.getitem, (node, position))
-        return result
-
-    def _add(self, result: object, target: Any, args: Any, kwargs: Any = None) -> fx.Node:
-        node = self._nodes[id(result)] = self._graph.call_function(target, tuple(args), kwargs)
-        node.meta |= self._node.meta | {"example_value": result}
-        self._made.append(node)
-        return node
-
-    def _operand(self, x: Any) -> Any:
-        if not isinstance(x, SYMBOLIC):
-            return self._nodes[id(x)] if isinstance(x, torch.Tensor) else x
-        if not x.node.expr.free_symbols:
-            return x.node.hint
-        node = self._symbols.node_for(x.node.expr, self._graph)
-        node.meta.setdefault("example_value", x)
-        return node

@@ -5,13 +5,15 @@ the kernels come from the disk cache. So a saved compilation holds nothing of on
 of one version of Spotweld's.
 """
 
+import contextlib
+import gc
 import pickle
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 from torch import fx
 from torch._dynamo.aot_compile_types import SerializableCallable
@@ -61,14 +63,13 @@ class SavedGraph(SerializableCallable):
 
     def __call__(self, *args: Any) -> Any:
         if self._function is None:
-            with self._lock:
+            with self._lock, _without_collections():
                 self._function = self._function or self.compile(self._load(), self._options)
         return self._function(*args)
 
     def _load(self) -> fx.GraphModule:
         mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
-        module: Any = _graph_pickler.GraphPickler.loads(self._graph, mode)
-        return module
+        return cast(fx.GraphModule, _graph_pickler.GraphPickler.loads(self._graph, mode))
 
     @classmethod
     def serialize_compile_artifacts(cls, fn: Any) -> bytes:
@@ -81,6 +82,18 @@ class SavedGraph(SerializableCallable):
         if version != _VERSION:
             raise ValueError("A newer version of Spotweld saved this compilation.")
         return cls(graph, Options().updated(options))
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Loading makes many objects that stay, so the garbage collector would search in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _pickled(module: fx.GraphModule) -> bytes:

@@ -152,6 +152,8 @@ class _Surveyor:
             return Classification(kind, aliases=inputs, device=source.device)
         if _is_bookkeeping(node):
             return Classification(NodeKind.FALLBACK)
+        if node.meta.get("only_reads"):
+            return Classification(NodeKind.FALLBACK, aliases=inputs)
         results = list(tensors_in(example_of(node)))
         tensors = [x for input in inputs for x in tensors_in(example_of(input))] + results
         if node.op == "output" or not tensors:

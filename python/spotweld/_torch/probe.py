@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from spotweld import _core
+from spotweld._torch import recurrences
 from spotweld._torch.dispatch_state import current_autocast
 from spotweld._torch.examples import example_of, tensors_in
 from spotweld._torch.fragment import Fragment, FragmentBuilder, Refusal
@@ -271,7 +272,8 @@ class _Recorder(TorchDispatchMode):
             torch.no_grad(),
             torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
         ):
-            result = op(*args, **kwargs)
+            result = recurrences.example_for(args) if short in recurrences.NAMES else None
+            result = result or op(*args, **kwargs)
         is_factory = op is aten.lift_fresh.default or (
             "pin_memory" in operands and "to" not in short.split("_")
         )

@@ -18,6 +18,7 @@ constexpr double kAllocation = 16384;
 constexpr double kReducedElement = 8;
 constexpr double kTerm = 2;
 constexpr double kMovedElement = 16;
+constexpr double kRoutineElement = 256;
 
 int64_t capacity(double cost) {
   constexpr double kMost = 1e14;  // So that no sum of costs is unlimited.
@@ -42,6 +43,8 @@ int64_t cost_to_recompute(const Graph& graph, const Node& node) {
   if (node.is<prim::Reduce>()) return capacity(count(graph[node.operands[0]]) * kReducedElement);
   if (const auto* contract = node.as<prim::Contract>())
     return capacity(count(node) * static_cast<double>(element_count(contract->summed)) * kTerm);
+  if (node.is_routine())
+    return capacity((count(node) + count(graph[node.operands[0]])) * kRoutineElement);
   if (node.is<prim::Gather>()) return capacity(count(node) * kMovedElement);
   if (!node.is<prim::Scatter>() && !node.is<prim::Update>()) return 0;
   return capacity((count(node) + count(graph[node.operands[0]])) * kMovedElement);

@@ -174,11 +174,39 @@ class Sweeper {
   }
 
   /// As in eager, a value that another replaces has its element's gradient too.
-  void transpose(const prim::Update& /*update*/, Value grad, const Reads& reads) {
+  void transpose(const prim::Update& primitive, Value grad, const Reads& reads) {
+    if (primitive.combine) refuse("an update that combines");
     const std::vector<Value> where = positions(reads, 1);
     give_each([&](size_t i) {
       return i == 0 ? gather(grad, where) : update(grad, where, grad.constant_like(0));
     });
+  }
+
+  /// The gradient of each total is a scan from the other end. No element is divided by, so a
+  /// product's gradient is right at zeros.
+  void transpose(const prim::Scan& forward, Value grad, const Reads& reads) {
+    const bool multiplies = forward.combine == Fn::Mul;
+    if (!multiplies && forward.combine != Fn::Add) refuse("a scan for extremes");
+    const int64_t ahead = forward.is_reversed ? -1 : 1;
+    const auto dim = static_cast<size_t>(forward.dim);
+    const size_t factor = multiplies ? 0 : 1;
+    const bool has_factors = factor < node_.operands.size();
+    const Value totals =
+        scan({Fn::Add, forward.dim, !forward.is_reversed}, grad,
+             has_factors ? pad(reads.operand(factor), dim, -ahead, ahead, 0) : Value());
+    give_each([&](size_t i) {
+      if (i != factor) return totals;
+      return totals * pad(reads.result(), dim, ahead, -ahead, multiplies ? 1 : 0);
+    });
+  }
+
+  static void transpose(const prim::Loop& /*loop*/, Value /*grad*/, const Reads& /*reads*/) {
+    refuse("a loop");
+  }
+
+  /// Ops attach a rule to such a node, which a graph's text leaves out.
+  [[noreturn]] static void refuse(const char* what) {
+    fail(ErrorKind::Unsupported, "{} has no derivative of its own", what);
   }
 
   void transpose(const prim::Custom& custom, Value grad, const Reads& reads) {

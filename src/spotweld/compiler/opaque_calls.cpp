@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "spotweld/compiler/loop_runner.h"
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
 #include "spotweld/ops/decompose.h"
@@ -118,10 +119,32 @@ std::optional<Value> offer_product(Graph& graph, const Node& node, const Target&
   return permute(reshape(add_call(graph, opaque, operands)[0], sizes_of(made)), back);
 }
 
+Value call_routine(Graph& graph, const Node& node, Target& target, const Options& options,
+                   std::vector<ProvidedCall>& provided) {
+  if (node.count() == 0) return graph.constant(Scalar(0).to(node.dtype), node.sizes);
+  std::unique_ptr<Callee> callee = node.is<prim::Loop>()
+                                       ? make_loop_runner(graph, node, target, options)
+                                       : target.routine(graph, node);
+  if (callee == nullptr) {
+    fail(ErrorKind::Unsupported, "{} needs a routine of Spotweld's, which {}",
+         node.origin < 0 ? "a node" : graph.origins()[node.origin],
+         target.runs_here() ? "runs only on the CPU" : "an object cannot hold");
+  }
+  TypedCall call{
+      {std::string(callee->name()), {}}, {}, {{node.dtype, Layout::contiguous(node.sizes)}}};
+  for (const NodeId operand : node.operands) {
+    call.call.operands.emplace_back().value = Ref{static_cast<int>(call.inputs.size())};
+    call.inputs.push_back({graph[operand].dtype, Layout::contiguous(graph[operand].sizes)});
+  }
+  const prim::Call opaque{static_cast<int>(provided.size()), call.inputs, call.outputs};
+  provided.push_back({std::move(callee), std::move(call)});
+  return add_call(graph, opaque, node.operands)[0];
+}
+
 }  // namespace
 
 std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Offer> offers,
-                                         const Target& target, const Options& options,
+                                         Target& target, const Options& options,
                                          std::vector<ProvidedCall>& provided) {
   if (options.interpret) return std::nullopt;
   std::vector<const Offer*> taken;
@@ -137,8 +160,11 @@ std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Off
     }
   }
   const bool takes_products = target.provides(kProductOp);
-  if (taken.empty() && !takes_products) return std::nullopt;
+  bool has_routines = false;
+  for (NodeId id = 0; id < graph.size(); ++id) has_routines |= graph[id].is_routine();
+  if (taken.empty() && !takes_products && !has_routines) return std::nullopt;
   return rewrite(replace_calls(graph, taken, provided), [&](Graph& into, Node node) {
+    if (node.is_routine()) return call_routine(into, node, target, options, provided);
     const bool is_offered = takes_products && node.is<prim::Contract>();
     const auto call = is_offered ? offer_product(into, node, target, provided) : std::nullopt;
     return call ? *call : into.add(std::move(node));

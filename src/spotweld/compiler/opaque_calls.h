@@ -19,10 +19,10 @@ struct ProvidedCall {
 /// Offers the target these calls, and then each matrix product that is still needed. Each that it
 /// takes is added to `provided`, and a Call node replaces its decomposition. Checks on data stay.
 ///
-/// Gives nothing if the target takes none. Throws Unsupported if it declines a call that `options`
-/// forbid decomposing.
+/// Each routine becomes a call too. Gives nothing if there is no call to make. Throws Unsupported
+/// if it declines a call that `options` forbid decomposing.
 std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Offer> offers,
-                                         const Target& target, const Options& options,
+                                         Target& target, const Options& options,
                                          std::vector<ProvidedCall>& provided);
 
 }  // namespace spotweld

@@ -1,5 +1,6 @@
 #include "spotweld/cpu/target.h"
 
+#include "spotweld/cpu/routines/routines.h"
 #include "spotweld/cpu/scheduled_kernel.h"
 
 namespace spotweld {
@@ -25,6 +26,11 @@ class CpuTarget final : public Target {
 
   std::unique_ptr<ScheduledKernel> schedule(Kernel kernel) const override {
     return cpu::make_kernel(std::move(kernel), machine_, limits());
+  }
+
+  std::unique_ptr<Callee> routine(const Graph& graph, const Node& node) const override {
+    return node.is<prim::Scan>() ? cpu::make_scan(node)
+                                 : cpu::make_sort(node, graph[node.operands[0]]);
   }
 
  private:

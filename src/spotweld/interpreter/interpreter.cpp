@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "spotweld/ir/contraction.h"
+#include "spotweld/ir/least_keys.h"
 
 namespace spotweld {
 namespace {
@@ -142,10 +143,70 @@ class NodeEvaluator {
     return totals;
   }
 
-  Elements operator()(const prim::Update& /*update*/) const {
+  Elements operator()(const prim::Update& update) const {
     Elements elements = operand(node_.operands.size() - 1);
-    for_each_target(elements, [](Scalar& element, Scalar value) { element = value; });
+    for_each_target(elements, [&](Scalar& element, Scalar value) {
+      element = update.combine ? evaluate(*update.combine, node_.dtype, std::array{element, value})
+                               : value;
+    });
     return elements;
+  }
+
+  Elements operator()(const prim::Scan& scan) const {
+    const DType wide = is_float(node_.dtype) ? DType::F64 : node_.dtype;
+    const int64_t length = node_.sizes[scan.dim];
+    const int64_t step = contiguous_strides(node_.sizes)[scan.dim];
+    Elements totals = operand(0);
+    for_each_position(node_.sizes, [&](const Dims& at, size_t first) {
+      Scalar total = identity_of(scan.combine, wide);
+      for (int64_t i = 0; i < length && at[scan.dim] == 0; ++i) {
+        const size_t place = first + (scan.is_reversed ? length - 1 - i : i) * step;
+        if (node_.operands.size() > 1)
+          total = evaluate(Fn::Mul, wide, std::array{total, operand(1)[place].to(wide)});
+        total = evaluate(scan.combine, wide, std::array{total, totals[place].to(wide)});
+        totals[place] = total.to(node_.dtype);
+      }
+    });
+    return totals;
+  }
+
+  Elements operator()(const prim::Sort& sort) const {
+    std::vector<KeyAndPosition> row(sizes_of(0).back());
+    const int64_t count = node_.sizes.back();
+    return tabulate([&](const Dims& at, size_t number) {
+      if (at.back() == 0) {
+        for (size_t i = 0; i < row.size(); ++i)
+          row[i] = {operand(0)[number / count * row.size() + i].as_int(), i};
+        sort.is_stable ? std::sort(row.begin(), row.end()) : select_least_keys(row, count);
+      }
+      return row[at.back()].second;
+    });
+  }
+
+  Elements operator()(const prim::Loop& loop) const {
+    const int64_t steps = node_.sizes[0];
+    const int64_t width = std::ssize(operand(0));
+    std::vector<std::vector<int64_t>> memory;
+    for (size_t i = 0; i < node_.operands.size(); ++i) {
+      void* first = memory.emplace_back(operand(i).size()).data();
+      for (int64_t k = 0; const Scalar x : operand(i)) x.store(address_of(first, x.dtype(), k++));
+    }
+    std::vector<int64_t> states(node_.count());
+    void* state = memory[0].data();
+    for (int64_t done = 0; done < steps; ++done) {
+      const int64_t step = loop.is_reversed ? steps - 1 - done : done;
+      std::vector<void*> arguments{state};
+      for (int i = 1; i < std::ssize(memory); ++i) {
+        const int64_t skipped = i <= loop.stepped ? std::ssize(operand(i)) / steps * step : 0;
+        arguments.push_back(address_of(memory[i].data(), graph_[node_.operands[i]].dtype, skipped));
+      }
+      state = address_of(states.data(), node_.dtype, step * width);
+      interpret(*loop.body, {arguments, {&state, 1}});
+    }
+    return tabulate([&](const Dims&, size_t number) {
+      return Scalar::load(node_.dtype,
+                          address_of(states.data(), node_.dtype, static_cast<int64_t>(number)));
+    });
   }
 
   Elements operator()(const prim::Check& check) const {

@@ -156,10 +156,16 @@ Value scatter_add(Value values, const std::vector<Value>& where, const Dims& siz
   return values.graph().add(std::move(node));
 }
 
-Value update(Value base, const std::vector<Value>& where, Value values) {
+Value scan(const prim::Scan& how, Value x, Value factors) {
+  Node node{how, x.dtype(), x.sizes(), {x.id()}};
+  if (factors.is_defined()) node.operands.push_back(factors.id());
+  return x.graph().add(std::move(node));
+}
+
+Value update(Value base, const std::vector<Value>& where, Value values, std::optional<Fn> combine) {
   std::vector<Value> operands{values};
   operands.insert(operands.end(), where.begin(), where.end());
-  Node node{prim::Update{}, base.dtype(), base.sizes()};
+  Node node{prim::Update{combine}, base.dtype(), base.sizes()};
   broadcast_all(operands, node.operands);
   node.operands.push_back(base.id());
   return base.graph().add(std::move(node));

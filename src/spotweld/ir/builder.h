@@ -34,7 +34,11 @@ Value gather(Value source, const std::vector<Value>& where);
 Value scatter_add(Value values, const std::vector<Value>& where, const Dims& sizes);
 
 /// See prim::Update. The values and the positions are broadcast together.
-Value update(Value base, const std::vector<Value>& where, Value values);
+Value update(Value base, const std::vector<Value>& where, Value values,
+             std::optional<Fn> combine = {});
+
+/// See prim::Scan. `factors` has the sizes of `x`, if it is defined.
+Value scan(const prim::Scan& how, Value x, Value factors = {});
 
 /// The positions that a View with this map reads in a tensor of `within`, one for each dimension.
 std::vector<Value> positions_of(Graph& graph, const prim::View& map, const Dims& sizes,

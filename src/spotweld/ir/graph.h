@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -27,6 +28,7 @@ constexpr bool contains(DimSet set, size_t dim) { return ((set >> dim) & 1) != 0
 constexpr DimSet dim_set(size_t dim) { return DimSet{1} << dim; }
 
 struct Derivative;
+class Graph;
 
 /// A tensor in memory that an op reads or makes.
 struct TensorType {
@@ -139,7 +141,38 @@ struct Scatter {
 /// along one dimension, and otherwise any does. Where nothing needs the base afterwards, its memory
 /// is updated in place, at the cost of the values alone.
 struct Update {
+  /// Mul, Min or Max combines each value with the element, and replaces nothing.
+  std::optional<Fn> combine = {};
   bool operator==(const Update&) const = default;
+};
+
+// Three routines. A routine is a step of its own in a plan, which finds its operands in memory.
+
+/// The totals up to and including each element along `dim`, by Add, Mul, Min or Max, of f32, f64 or
+/// i64. The total of f32 is kept in f64. Add may have a second operand, by whose element the total
+/// is first multiplied: y[i] = y[i - 1] * a[i] + x[i].
+struct Scan {
+  Fn combine;
+  int dim;
+  bool is_reversed = false;  ///< It starts at the end.
+  bool operator==(const Scan&) const = default;
+};
+
+/// The i64 positions of the least keys along the last dimension, in order, and as many as the node
+/// has room for. The keys are i32 or i64.
+struct Sort {
+  bool is_stable;  ///< Otherwise equal keys are in the order that ir/least_keys.h gives.
+  bool operator==(const Sort&) const = default;
+};
+
+/// The state after each step of a recurrence, along a new first dimension. The operands are the
+/// first state, then `stepped` tensors of which each step sees one slice, and then any that all
+/// steps see whole. The body takes those as contiguous arguments, and gives the next state.
+struct Loop {
+  std::shared_ptr<const Graph> body;
+  int stepped;
+  bool is_reversed;
+  bool operator==(const Loop&) const = default;
 };
 
 /// Passes on its first operand, and fails the call if its second is false anywhere, even if nothing
@@ -193,8 +226,8 @@ struct Distinct {
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce, prim::View,
                  prim::Contract, prim::Attention, prim::Quantized, prim::Reshape, prim::Concat,
-                 prim::Gather, prim::Scatter, prim::Update, prim::Check, prim::Call, prim::Project,
-                 prim::Custom, prim::Distinct>;
+                 prim::Gather, prim::Scatter, prim::Update, prim::Scan, prim::Sort, prim::Loop,
+                 prim::Check, prim::Call, prim::Project, prim::Custom, prim::Distinct>;
 
 struct Node {
   Primitive primitive;
@@ -212,6 +245,7 @@ struct Node {
     return std::holds_alternative<P>(primitive);
   }
   bool is_marker() const { return is<prim::Custom>() || is<prim::Distinct>(); }
+  bool is_routine() const { return is<prim::Scan>() || is<prim::Sort>() || is<prim::Loop>(); }
   bool is_arbitrary() const { return is<prim::Constant>() && as<prim::Constant>()->is_arbitrary; }
   /// Of a Contract, an Attention or a Quantized, and otherwise null.
   const prim::Contract* product() const {
@@ -242,8 +276,6 @@ struct Result {
   /// every read, in order, and only if every check passed.
   int argument = kFresh;
 };
-
-class Graph;
 
 /// A handle on a node, for building with ir/builder.h.
 class Value {

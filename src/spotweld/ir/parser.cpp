@@ -41,7 +41,8 @@ double check_reach(Position at, const Dims& sizes, int64_t start, const Dims& st
 
 class GraphParser {
  public:
-  explicit GraphParser(std::string_view text) : in_(text) {}
+  explicit GraphParser(std::string_view text, bool is_body = false)
+      : in_(text), is_body_(is_body) {}
 
   Graph run() {
     header();
@@ -118,7 +119,13 @@ class GraphParser {
     if (in_.accept("concat")) return bracketed([&] { return concat(); });
     if (in_.accept("gather")) return prim::Gather{};
     if (in_.accept("scatter")) return prim::Scatter{};
-    if (in_.accept("update")) return prim::Update{};
+    if (in_.accept("update")) {
+      if (!in_.at("<")) return prim::Update{};
+      return bracketed([&] { return prim::Update{function("a function")}; });
+    }
+    if (in_.accept("scan")) return bracketed([&] { return scan(); });
+    if (in_.accept("sort")) return bracketed([&] { return prim::Sort{flag("stable")}; });
+    if (in_.accept("loop")) return bracketed([&] { return loop(); });
     if (in_.accept("check")) return bracketed([&] { return check(); });
     return prim::Map{function("a primitive or a function")};
   }
@@ -174,6 +181,33 @@ class GraphParser {
   prim::Concat concat() {
     field("dim");
     return {dimension()};
+  }
+
+  prim::Scan scan() {
+    prim::Scan scan{function("a function"), 0};
+    next_field("dim");
+    scan.dim = dimension();
+    in_.expect(",");
+    scan.is_reversed = flag("reversed");
+    return scan;
+  }
+
+  prim::Loop loop() {
+    if (is_body_) fail_at(here(), "a loop's body cannot have a loop");
+    field("stepped");
+    prim::Loop loop{nullptr, number_below(kMostItems, "the count of stepped operands"), false};
+    in_.expect(",");
+    loop.is_reversed = flag("reversed");
+    next_field("body");
+    const Position at = here();
+    const std::string body = in_.string();
+    locating(at, [&] { loop.body = std::make_shared<const Graph>(GraphParser(body, true).run()); });
+    return loop;
+  }
+
+  bool flag(std::string_view name) {
+    field(name);
+    return read_literal(in_, DType::Bool).as_bool();
   }
 
   prim::Check check() {
@@ -301,6 +335,7 @@ class GraphParser {
   Position here() const { return in_.peek().position; }
 
   text::Lexer in_;
+  bool is_body_;  // Of a loop.
   int64_t version_ = 0;
   Graph graph_;
   std::unordered_map<std::string_view, NodeId> names_;

@@ -48,7 +48,20 @@ struct PrimitiveName {
   }
   std::string operator()(const prim::Gather& /*gather*/) const { return "gather"; }
   std::string operator()(const prim::Scatter& /*scatter*/) const { return "scatter"; }
-  std::string operator()(const prim::Update& /*update*/) const { return "update"; }
+  std::string operator()(const prim::Update& update) const {
+    return update.combine ? fmt::format("update<{}>", info(*update.combine).name) : "update";
+  }
+  std::string operator()(const prim::Scan& scan) const {
+    return fmt::format("scan<{}, dim={}, reversed={}>", info(scan.combine).name, scan.dim,
+                       scan.is_reversed);
+  }
+  std::string operator()(const prim::Sort& sort) const {
+    return fmt::format("sort<stable={}>", sort.is_stable);
+  }
+  std::string operator()(const prim::Loop& loop) const {
+    return fmt::format("loop<stepped={}, reversed={}, body={}>", loop.stepped, loop.is_reversed,
+                       text::quoted(to_text(*loop.body)));
+  }
   std::string operator()(const prim::Check& check) const {
     return fmt::format("check<{}, before={}, after={}>",
                        kErrorKindNames.at(static_cast<size_t>(check.kind)),

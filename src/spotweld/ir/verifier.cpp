@@ -10,6 +10,11 @@ namespace {
 
 constexpr size_t kMaxRank = 64;
 
+template <typename T>
+bool is_one_of(T x, std::initializer_list<T> choices) {
+  return std::ranges::find(choices, x) != choices.end();
+}
+
 class NodeVerifier {
  public:
   NodeVerifier(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
@@ -122,11 +127,71 @@ class NodeVerifier {
                      "positions must be i64, in the shape of the values");
   }
 
-  void operator()(const prim::Update& /*update*/) const {
+  void operator()(const prim::Update& update) const {
+    if (update.combine) {
+      expect(is_one_of(*update.combine, {Fn::Mul, Fn::Min, Fn::Max}), "it cannot combine by that");
+      result_dtype(*update.combine, std::array{node_.dtype, node_.dtype});
+    }
     expect_positions(source(node_.rank() + 2).sizes,
                      "positions must be i64, in the shape of the values", 1);
     const Node& base = graph_[node_.operands.back()];
     expect(base.dtype == node_.dtype && base.sizes == node_.sizes, "the base has another type");
+  }
+
+  void operator()(const prim::Scan& scan) const {
+    source(scan.combine == Fn::Add && node_.operands.size() == 2 ? 2 : 1);
+    expect(is_one_of(scan.combine, {Fn::Add, Fn::Mul, Fn::Min, Fn::Max}), "it cannot scan by that");
+    expect(is_one_of(node_.dtype, {DType::F32, DType::F64, DType::I64}),
+           "it must be f32, f64 or i64");
+    expect(static_cast<size_t>(scan.dim) < node_.rank(), "no such dimension");
+    for (const NodeId id : node_.operands) {
+      expect(graph_[id].dtype == node_.dtype && graph_[id].sizes == node_.sizes,
+             "an operand has another type");
+    }
+  }
+
+  void operator()(const prim::Sort& /*sort*/) const {
+    expect_operands(1);
+    const Node& keys = graph_[node_.operands[0]];
+    expect(is_one_of(keys.dtype, {DType::I32, DType::I64}) && node_.dtype == DType::I64,
+           "it takes i32 or i64, and gives i64");
+    Dims sizes = keys.sizes;
+    expect(!sizes.empty() && sizes.size() == node_.rank(), "it needs the rank of its keys");
+    expect(std::exchange(sizes.back(), node_.sizes.back()) >= node_.sizes.back() &&
+               sizes == node_.sizes,
+           "the result has the wrong shape");
+  }
+
+  void operator()(const prim::Loop& loop) const {
+    const auto operands = std::ssize(node_.operands);
+    const Graph& body = *loop.body;
+    expect(node_.rank() > 0 && loop.stepped < operands && body.argument_count() <= operands,
+           "it has too few dimensions or operands");
+    const Dims state(node_.sizes.begin() + 1, node_.sizes.end());
+    expect(source(node_.operands.size()).sizes == state, "the first state has another shape");
+    std::vector<int64_t> counts;
+    for (int i = 0; i < operands; ++i) {
+      Dims sizes = graph_[node_.operands[i]].sizes;
+      if (i > 0 && i <= loop.stepped) {
+        expect(!sizes.empty() && std::exchange(sizes[0], 1) == node_.sizes[0],
+               "an operand has another number of steps");
+      }
+      counts.push_back(element_count(sizes));
+    }
+    for (NodeId id = 0; id < body.size(); ++id) {
+      const auto* input = body[id].as<prim::Input>();
+      expect(
+          input == nullptr ||
+              (body[id].dtype == graph_[node_.operands[input->argument]].dtype &&
+               std::ranges::all_of(input->strides, [](int64_t x) { return x >= 0; }) &&
+               input->offset + span_of(body[id].sizes, input->strides) <= counts[input->argument]),
+          "its body reads outside an operand");
+    }
+    expect(body.results().size() == 1, "its body must have one result");
+    const Result& next = body.results()[0];
+    expect(next.argument == Result::kFresh && next.strides == contiguous_strides(state) &&
+               has_type(body[next.node], {node_.dtype, Layout::contiguous(state)}),
+           "its body must give a contiguous state");
   }
 
   void operator()(const prim::Check& /*check*/) const {

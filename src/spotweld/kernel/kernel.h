@@ -135,6 +135,7 @@ struct Effect {
   bool streams = false;
   Range reach = {};       ///< Of an Add: the addresses that it may add to.
   bool replaces = false;  ///< Of an Add: it drops what the address held, so the last value stays.
+  Fn combine = Fn::Add;   ///< Of an Add that does not replace.
 
   bool writes() const { return kind == Kind::Store || kind == Kind::Add; }
 

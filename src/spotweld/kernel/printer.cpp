@@ -27,6 +27,8 @@ class Printer {
     std::string action = fmt::format("{} = {}", place, name(effect.value));
     if (effect.kind == Effect::Kind::Add)
       action = place + (effect.replaces ? " := " : " += ") + name(effect.value);
+    if (effect.combine != Fn::Add)
+      action = fmt::format("{} {}= {}", place, info(effect.combine).name, name(effect.value));
     if (effect.kind == Effect::Kind::Prefetch) action = "prefetch " + place;
     if (effect.kind == Effect::Kind::Check) {
       action = fmt::format("check {} of {}", name(effect.ok), name(effect.value));

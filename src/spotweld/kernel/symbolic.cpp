@@ -129,7 +129,7 @@ void append_structure(const Kernel& kernel, CacheKey& key) {
   }
   for (const Effect& effect : kernel.effects) {
     append(key, effect.kind, effect.id, effect.axes, effect.value, effect.ok, effect.dtype,
-           effect.overwrites, effect.streams, effect.replaces);
+           effect.overwrites, effect.streams, effect.replaces, effect.combine);
     append_index(key, effect.index);
   }
 }

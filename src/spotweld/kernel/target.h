@@ -12,6 +12,8 @@
 
 namespace spotweld {
 
+class Graph;
+struct Node;
 struct TypedCall;  // In ops/typed_call.h.
 
 /// The sizes at which one way to run a reduction gives way to another. They never depend on the
@@ -117,6 +119,11 @@ class Target {
   /// On an accelerator: a record for each check, which `Queue::raise_failures` will look at. They
   /// last as long as the process, since recorded work may run again at any time.
   virtual Failure* watch(const std::vector<PlannedCheck>& /*checks*/) const { return nullptr; }
+
+  /// Runs a Scan or a Sort, on contiguous tensors. Null if the target cannot.
+  virtual std::unique_ptr<Callee> routine(const Graph& /*graph*/, const Node& /*node*/) const {
+    return nullptr;
+  }
 
   /// Whether `provide` should be offered the calls of an op, such as "layer_norm". "matmul" stands
   /// for each matrix product, whichever op or gradient made it. By default a target is offered

@@ -195,6 +195,10 @@ void OpCall::decline(const std::string& reason, Split::Kind kind) const {
   throw SplitError({kind, frame_.call}, reason);
 }
 
+void OpCall::require_cpu() const {
+  if (conventions().masks_bad_indices) fail(ErrorKind::Unsupported, "has no kernel for a GPU");
+}
+
 Value OpCall::draw_seed() const {
   const Split to_host{Split::Kind::Delegated, frame_.call};
   if (frame_.options.eager_random) throw SplitError(to_host, "the option eager_random is on");

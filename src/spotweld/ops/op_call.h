@@ -54,6 +54,7 @@ class OpCall {
   DType default_dtype() const { return frame_.default_dtype; }
   const Options& options() const { return frame_.options; }
   const Conventions& conventions() const { return frame_.conventions; }
+  bool is_standalone() const { return frame_.is_standalone; }
   bool is_on(Mode mode) const;
   bool is_on_cpu(int argument) const { return frame_.on_cpu.contains(argument); }
   /// Without the overload.
@@ -100,6 +101,9 @@ class OpCall {
 
   /// Leaves the call to the host, which does it better. Returns if the program has none.
   void decline(const std::string& reason, Split::Kind kind = Split::Kind::Refused) const;
+
+  /// Leaves the call to the host if the program is for a GPU.
+  void require_cpu() const;
 
   /// A 0-d i64 that the host draws afresh for each run. A random op takes exactly one.
   Value draw_seed() const;

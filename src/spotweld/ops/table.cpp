@@ -44,7 +44,8 @@ Table build_table() {
         add_factories,   add_indexing,       add_losses,         add_normalizations,
         add_pooling,     add_random_ops,     add_rearrangements, add_reductions,
         add_resizing,    add_sampling,       add_scatters,       add_size_arithmetic,
-        add_softmax,     add_ternary_ops,    add_unary_ops,      add_views}) {
+        add_softmax,     add_ternary_ops,    add_unary_ops,      add_views,
+        add_scans,       add_sorts,          add_recurrences}) {
     add_family(table);
   }
   // These are made of the others.

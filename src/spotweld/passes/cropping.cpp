@@ -3,7 +3,7 @@
 #include <set>
 
 #include "spotweld/ir/contraction.h"
-#include "spotweld/support/table.h"
+#include "spotweld/passes/simplify.h"
 
 namespace spotweld {
 namespace {
@@ -49,11 +49,7 @@ Value cropped(Graph& graph, Node contraction, Node view) {
 }  // namespace
 
 std::optional<Graph> crop_contractions(const Graph& graph) {
-  Table<int> users(graph.size());
-  for (const Result& result : graph.results()) ++users[result.node];
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId operand : graph[id].operands) ++users[operand];
-  }
+  const Table<int> users = count_users(graph);
   std::set<NodeId> slices;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].is<prim::View>()) continue;
@@ -64,21 +60,10 @@ std::optional<Graph> crop_contractions(const Graph& graph) {
   }
   if (slices.empty()) return std::nullopt;
 
-  Graph result = graph.empty_copy();
-  Table<NodeId> copies(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
-    for (NodeId& operand : node.operands) operand = copies[operand];
-    result.resume_origin(node.origin);
-    copies[id] = (slices.contains(id) ? cropped(result, result[node.operands[0]], node)
-                                      : result.add(std::move(node)))
-                     .id();
-  }
-  for (Result each : graph.results()) {
-    each.node = copies[each.node];
-    result.add_result(std::move(each));
-  }
-  return result;
+  return replace_nodes(graph, [&](Graph& into, NodeId id, Node node) {
+    return slices.contains(id) ? cropped(into, into[node.operands[0]], node)
+                               : into.add(std::move(node));
+  });
 }
 
 }  // namespace spotweld

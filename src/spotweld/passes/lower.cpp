@@ -37,7 +37,10 @@ class KernelBuilder {
       if (sink.target) {
         kernel_.effects.push_back({Effect::Kind::Add, sink.placement->buffer, axes, value.id(),
                                    address(*sink.placement, *sink.target), kNoExpr, value.dtype()});
-        kernel_.effects.back().replaces = graph_[use.node].is<prim::Update>();
+        if (const auto* update = graph_[use.node].as<prim::Update>()) {
+          kernel_.effects.back().replaces = !update->combine;
+          kernel_.effects.back().combine = update->combine.value_or(Fn::Add);
+        }
         kernel_.effects.back().reach =
             space_.range_of(space_.normalize(address_of(*sink.placement, *sink.target)));
       } else if (sink.placement) {

@@ -16,10 +16,7 @@ constexpr DimSet kTerms = dim_set(2);
 
 /// A longer group takes less time and keeps less accuracy. There must be at least two.
 int64_t group_for(int64_t terms, int bits) {
-  for (const int64_t group : {128, 64}) {
-    if (bits == 8 && terms % group == 0 && terms > group) return group;
-  }
-  return 32;
+  return bits == 8 && terms % 64 == 0 && terms > 64 ? 64 : 32;
 }
 
 int64_t width_for(int64_t columns, const Limits& limits) {

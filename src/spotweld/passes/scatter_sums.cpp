@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spotweld/passes/operand_positions.h"
+#include "spotweld/passes/simplify.h"
 
 namespace spotweld {
 namespace {
@@ -28,12 +29,7 @@ std::optional<size_t> channel_of(const Graph& graph, const Node& scatter) {
 }  // namespace
 
 Table<ScatterSum> find_scatter_sums(const Graph& graph) {
-  Table<int> readers(graph.size());
-  for (const Result& result : graph.results()) ++readers[result.node];
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId operand : graph[id].operands) ++readers[operand];
-  }
-
+  const Table<int> readers = count_users(graph);
   Table<ScatterSum> sums(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].is<prim::Scatter>()) sums[id] = {{id}, {}, channel_of(graph, graph[id])};
@@ -61,7 +57,7 @@ Table<ScatterSum> find_scatter_sums(const Graph& graph) {
 
 std::optional<prim::View> replaced_slice(const Graph& graph, NodeId update) {
   const Node& node = graph[update];
-  if (!node.is<prim::Update>()) return std::nullopt;
+  if (node.primitive != Primitive(prim::Update{})) return std::nullopt;
   const Dims& sizes = graph[node.operands[0]].sizes;
   prim::View slice;
   for (size_t d = 0; d < node.rank(); ++d) {

@@ -40,6 +40,9 @@ class Simplifier {
 
   static Rewritten rewrite(prim::Constant& /*constant*/, Node& /*node*/) { return std::nullopt; }
 
+  static Rewritten rewrite(prim::Scan& /*scan*/, Node& /*node*/) { return std::nullopt; }
+  static Rewritten rewrite(prim::Sort& /*sort*/, Node& /*node*/) { return std::nullopt; }
+  static Rewritten rewrite(prim::Loop& /*loop*/, Node& /*node*/) { return std::nullopt; }
   static Rewritten rewrite(prim::Call& /*call*/, Node& /*node*/) { return std::nullopt; }
   static Rewritten rewrite(prim::Project& /*project*/, Node& /*node*/) { return std::nullopt; }
 
@@ -287,6 +290,31 @@ Graph rewrite(const Graph& graph, const std::function<Value(Graph&, Node)>& rule
   Graph rewritten = graph.empty_copy();
   rebuild(graph, rewritten, [&](Node node) { return rule(rewritten, std::move(node)); });
   return rewritten;
+}
+
+Graph replace_nodes(const Graph& graph, const std::function<Value(Graph&, NodeId, Node)>& rule) {
+  Graph replaced = graph.empty_copy();
+  Table<NodeId> copies(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    for (NodeId& operand : node.operands) operand = copies[operand];
+    replaced.resume_origin(node.origin);
+    copies[id] = rule(replaced, id, std::move(node)).id();
+  }
+  for (Result result : graph.results()) {
+    result.node = copies[result.node];
+    replaced.add_result(std::move(result));
+  }
+  return replaced;
+}
+
+Table<int> count_users(const Graph& graph) {
+  Table<int> users(graph.size());
+  for (const Result& result : graph.results()) ++users[result.node];
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++users[operand];
+  }
+  return users;
 }
 
 Graph simplify(const Graph& graph, const ContractionRule& rule) {

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "spotweld/ir/graph.h"
+#include "spotweld/support/table.h"
 
 namespace spotweld {
 
@@ -21,5 +22,11 @@ Graph simplify(const Graph& graph, const ContractionRule& rule = {});
 /// Passes each node that a result or a check needs through `rule`, which adds its replacement to
 /// the new graph. The node's operands are already replaced.
 Graph rewrite(const Graph& graph, const std::function<Value(Graph&, Node)>& rule);
+
+/// The same, but it keeps every node, and tells the rule which one it is replacing.
+Graph replace_nodes(const Graph& graph, const std::function<Value(Graph&, NodeId, Node)>& rule);
+
+/// By node. A result counts as a user.
+Table<int> count_users(const Graph& graph);
 
 }  // namespace spotweld

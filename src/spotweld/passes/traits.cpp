@@ -41,7 +41,7 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
     if (const std::optional<Dims> same = reshaped_strides(source, node.sizes)) return *same;
   }
   if (node.is<prim::Iota>() || node.is<prim::Reshape>() || node.is<prim::Gather>() ||
-      node.is<prim::Scatter>()) {
+      node.is<prim::Scatter>() || node.is_routine()) {
     return contiguous_strides(node.sizes);
   }
   int64_t most = 0;

@@ -18,7 +18,8 @@ import torch
 import spotweld
 from harness.agreement import counting
 from harness.scripting import save, script
-from spotweld._cli import programs, progress
+from spotweld import _progress as progress
+from spotweld._cli import programs
 
 PROGRAMS = ["block.pt2 5x6 6", "block.pt 5x6 6", "sum.txt", "halve.ir 4x3 2.5"]
 HALVE = """\
@@ -308,7 +309,7 @@ def test_help_does_not_wait_for_pytorch(line, wanted):
 def test_a_closed_stderr_does_not_stop_the_work():
     script = """
 import os, time
-from spotweld._cli import progress
+from spotweld import _progress as progress
 reader, writer = os.pipe()
 os.close(reader)
 os.dup2(writer, 2)

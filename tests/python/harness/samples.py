@@ -108,6 +108,11 @@ def _samples(dtype):
     )
     yield "sum mean nansum amax amin logsumexp std var std_mean var_mean", (line, [0, 2])
     yield "prod max min argmax argmin cumsum", (line, 2)
+    yield "cumprod cummax cummin logcumsumexp sort argsort", (line, 1)
+    yield "sort argsort", (line, Named(stable=True, descending=True))
+    yield "topk", (line, 2), (x, 1, 0, False)
+    yield "searchsorted", (fixed(2, 5).sort().values, fixed(2, 3))
+    yield "bucketize", (fixed(2, 3), fixed(5).sort().values)
     yield "std var", (line, [1], Named(correction=0, keepdim=True))
     yield "any all count_nonzero", (mask,), (mask, 1), (mask, [0, 1])
     yield "linalg_vector_norm norm", (line, 2, [2]), (line, 3, [0, 1]), (line, 1, [2], True)
@@ -158,6 +163,7 @@ def _samples(dtype):
     yield "dot matmul", (row, real(3))
     yield "mv matmul", (x, row)
     yield "mm matmul", (x, real(3, 4))
+    yield "_int_mm", (whole(2, 3).char(), whole(3, 4).char())
     yield "bmm matmul", (line, real(2, 4, 3))
     yield "matmul", (image, real(2, 4, 2)), (row, image)
     yield "addmv", (real(2), x, row, Named(beta=0.5, alpha=-2))
@@ -183,6 +189,11 @@ def _samples(dtype):
     feed_forward = fixed(5, 4), fixed(5), fixed(4, 5), fixed(4)
     layer = *projections, True, False, 1e-5, *norm, *norm, *feed_forward
     yield "_transformer_encoder_layer_fwd", (tokens, *layer)
+
+    for name, gates in {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}.items():
+        first = [real(1, 2, 1), real(1, 2, 1)] if name == "lstm" else real(1, 2, 1)
+        weights = [real(gates, 1), real(gates, 1), real(gates), real(gates)]
+        yield name, (real(2, 2, 1), first, weights, True, 1, 0.0, False, False, False)
 
     # Views and movement
     yield "alias clone contiguous lift_fresh lift_fresh_copy ravel flatten t tril triu zero", (x,)
@@ -234,6 +245,9 @@ def _samples(dtype):
     yield "index_copy", (x, 0, torch.tensor([1]), real(1, 3))
     yield "scatter", (x, 1, whole(2, 1, high=3), positive), (x, 1, whole(2, 1, high=3), 2.0)
     yield "masked_scatter", (x, mask, real(6))
+    for reduction in "sum", "mean", "amax", "amin":
+        named = Named(include_self=reduction in ("sum", "amin"))
+        yield "scatter_reduce", (x, 1, whole(2, 3, high=3), positive, reduction, named)
     yield "scatter_add", (x, 1, whole(2, 3, high=3), positive)
 
     # Factories and random ops

@@ -296,22 +296,22 @@ def test_writes_are_seen_through_every_alias():
 def test_an_op_in_pytorch_sees_earlier_writes_and_no_later_ones():
     def f(x, y):
         x.mul_(2).sin_()
-        ordered = y.sort()[0]
+        foreign = y.digamma()
         product = y @ y
         x.add_(1)
-        return ordered, product
+        return foreign, product
 
     x = randn(4, 4)
-    assert_scripts(f, x, x, fallbacks=["sort"])
-    assert_runs(jit(f, **in_pytorch("matmul")), f, x, x, fallbacks=["sort", "matmul"])
+    assert_scripts(f, x, x, fallbacks=["digamma"])
+    assert_runs(jit(f, **in_pytorch("matmul")), f, x, x, fallbacks=["digamma", "matmul"])
 
 
 def test_an_op_in_pytorch_on_other_tensors_does_not_split_a_kernel():
     def f(x, y):
         a = x.sin()
-        return a + y.sort()[0]
+        return a + y.digamma()
 
-    assert ops_of(assert_scripts(f, randn(5), randn(5), fallbacks=["sort"])) == [["sin", "add"]]
+    assert ops_of(assert_scripts(f, randn(5), randn(5), fallbacks=["digamma"])) == [["sin", "add"]]
 
 
 def test_a_shape_that_changes_in_place_is_seen():

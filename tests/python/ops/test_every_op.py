@@ -1,5 +1,7 @@
 """Sweeps over the whole op table, many ops to a compiled program."""
 
+import re
+
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -98,9 +100,10 @@ def test_every_form_passes_the_consistency_check(batch):
 ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 
 
-def without_contractions(batch):
-    """On a GPU, they are left to PyTorch's libraries."""
-    return [case for case in batch if not is_contraction(case.entry)]
+def fit_for_gpus(batch):
+    """On a GPU, PyTorch runs the others."""
+    cpu_only = "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|scatter_reduce.*|(rnn_.*|gru|lstm).input"
+    return [x for x in batch if not (is_contraction(x.entry) or re.fullmatch(cpu_only, x.entry))]
 
 
 def outcome_of(function, arguments):
@@ -122,7 +125,7 @@ def outcome_of_kernels(program, arguments):
 def test_every_entry_has_the_interpreters_values_and_gradients(chosen_target, batch):
     if chosen_target.device != "cpu":
         pytest.skip("the interpreter cannot read a real GPU's tensors")
-    program, arguments = program_of(without_contractions(batch) if chosen_target.is_gpu else batch)
+    program, arguments = program_of(fit_for_gpus(batch) if chosen_target.is_gpu else batch)
     got = outcome_of_kernels(program, arguments)
     torch.compiler.reset()
     with chosen_target.interpreting():
@@ -134,7 +137,7 @@ def test_every_entry_has_the_interpreters_values_and_gradients(chosen_target, ba
 @pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=0, others=pytest.mark.on_gpu))
 def test_every_entry_that_draws_nothing_has_eagers_values_and_gradients(batch):
     batch = [x for x in batch if torch.Tag.nondeterministic_seeded not in x.op.tags]
-    program, arguments = program_of(without_contractions(batch))
+    program, arguments = program_of(fit_for_gpus(batch))
     got, want = outcome_of_kernels(program, arguments), outcome_of(program, arguments)
     torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-5, atol=1e-5)
 
@@ -153,7 +156,7 @@ def test_every_contraction_has_eagers_values_and_is_generated_only_on_the_cpu(ch
 @pytest.mark.parametrize("batch", batches(ENTRIES, in_ci=3))
 def test_every_entry_compiles_with_nvrtc(batch):
     """The emulator's compiler is the host's, which may accept what NVIDIA's does not."""
-    program, arguments = program_of(without_contractions(batch))
+    program, arguments = program_of(fit_for_gpus(batch))
     with spotweld.config(single_ops=True):
         explanation = spotweld.explain(program, writable(arguments), target="cuda")
     kernels = [*explanation.kernels, *explanation.backward_kernels]

@@ -205,10 +205,10 @@ def test_seeds_are_drawn_in_program_order_however_the_regions_fall():
         foreign = torch.randperm(4)
         unused = rand_like(x)  # noqa: F841
         waiting = rand_like(x)
-        return late, foreign, rand_like(x).cumprod(0), waiting
+        return late, foreign, rand_like(x).digamma(), waiting
 
     x = torch.eye(4)
-    got = seeded(5, fused(program, ["randperm", "cumprod"]), x)
+    got = seeded(5, fused(program, ["randperm", "digamma"]), x)
     state = targets.current.rng_state()
     torch.testing.assert_close(got, seeded(5, program, x, draw), rtol=0, atol=0)
     assert torch.equal(state, targets.current.rng_state())

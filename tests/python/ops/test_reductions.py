@@ -55,10 +55,7 @@ def test_the_first_nan_or_the_first_of_a_tie_wins():
 def test_running_totals(size):
     x = torch.randn(2, size)
     x[1, 5] = math.inf
-    left = ["cumsum"] if x.numel() > 1024 else []
-    assert_matches_eager(
-        lambda x: (x.cumsum(1), x.t().cumsum(0)), x, fallbacks=left, eager_on_cpu=True
-    )
+    assert_matches_eager(lambda x: (x.cumsum(1), x.t().cumsum(0)), x, eager_on_cpu=True)
     assert_matches_eager(lambda x: (x > 0).cumsum(-1), x, eager_on_cpu=True)
 
 

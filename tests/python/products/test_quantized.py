@@ -41,8 +41,8 @@ def rounded(x, bits, group):
         (1, 576, 192, 64),
         (2, 64, 16, 32),
         (7, 100, 17, 32),
-        (130, 1536, 96, 128),
-        (25, 256, 301, 128),
+        (130, 1536, 96, 64),
+        (25, 256, 301, 64),
     ],
 )
 def test_a_product_is_that_of_the_rounded_matrices(kind, rows, terms, columns, group):

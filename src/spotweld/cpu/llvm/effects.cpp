@@ -25,15 +25,14 @@ std::vector<const Effect*> interleaved_with(const Effect& first, int64_t stride,
   return stores;
 }
 
-Reg sum_of(Builder& b, DType dtype, Reg total, Reg value) {
-  return emit_function(b, Fn::Add, dtype, dtype, std::array{total, value});
+Reg combined(Builder& b, const Effect& add, Reg total, Reg value) {
+  return emit_function(b, add.combine, add.dtype, add.dtype, std::array{total, value});
 }
 
 /// `value` is in the form that memory holds.
 void add_at(Builder& b, const Effect& add, Reg address, Reg value) {
-  b.store(
-      add.replaces ? value : sum_of(b, add.dtype, b.load(b.memory_type(add.dtype), address), value),
-      address);
+  b.store(add.replaces ? value : combined(b, add, b.load(b.memory_type(add.dtype), address), value),
+          address);
 }
 
 }  // namespace
@@ -71,7 +70,7 @@ void Expressions::add(std::span<const Effect* const> effects) {
         const VectorAddress at = address(copy);
         Reg value = to_memory(b_, effect->dtype, vector(effect->value, copy));
         if (!effect->replaces)
-          value = sum_of(b_, effect->dtype, load_vector(b_, at, step_.mask), value);
+          value = combined(b_, *effect, load_vector(b_, at, step_.mask), value);
         store_vector(b_, at, value, step_.mask);
       }
     } else {

@@ -219,6 +219,8 @@ void Expressions::perform(int number, std::string live) {
   const auto when_live = [&](const std::string& statement) {
     out_.line(fmt::format("if ({}) {};", is_live(live, copies), statement), copies);
   };
+  if (effect.combine != Fn::Add)
+    fail(ErrorKind::Unsupported, "kernels for a GPU scatter only by adding or assigning");
   if (effect.kind == Effect::Kind::Add && schedule_.has_tallies) {
     const auto tally = std::ranges::find(tallies_, effect.id, &Tally::buffer);
     const std::string place = index_text(effect.index - tally->reach.low, ~number);

@@ -185,25 +185,6 @@ Tensor logsumexp(const OpCall& op) {
   return r.result(with_derivative(log(sum(exp(x - shift), r.dims)) + shift, x, rule), dtype);
 }
 
-Tensor cumsum(const OpCall& op) {
-  const Tensor x = op.tensor(0);
-  const size_t dim = wrap_dim(op.integer(1), x.rank());
-  const DType dtype = accumulated_dtype(op);
-  if (x.rank() == 0 || x.count() == 0) return op.result(x.value(dtype), dtype);
-  require_dtype(dtype, Takes::Numbers);
-  // Masked sums suit the positions and masks that models build, but cost ten times a real scan.
-  constexpr int64_t kMostElements = 4096;
-  if (x.count() > kMostElements) {
-    fail(ErrorKind::Unsupported, "kernels scan at most {} elements", kMostElements);
-  }
-  if (is_float(dtype) && x.count() > kMostElements / 4)
-    op.decline("PyTorch scans so many floats faster");
-  // Eager keeps the running total of f32 in f64.
-  const Value terms = x.operand(dtype);
-  return op.result(running_totals(dtype == DType::F32 ? cast(terms, DType::F64) : terms, dim),
-                   dtype);
-}
-
 /// Zeros get no gradient, whether in the input or as the result.
 Value norm_gradient(Value grad, Value x, Value norm, double order) {
   if (order == 2) return grad * (x * quotient_or_zero(norm.constant_like(1), norm));
@@ -301,7 +282,6 @@ void add_reductions(Table& table) {
   table.add({"any", "any.dim", "any.dims"}, [](const OpCall& op) { return quantify(op, Fn::Or); });
   table.add({"all", "all.dim", "all.dims"}, [](const OpCall& op) { return quantify(op, Fn::And); });
   table.add({"count_nonzero", "count_nonzero.dim_IntList"}, count_nonzero);
-  table.add_with_in_place({"cumsum"}, cumsum);
   table.add({"logsumexp"}, logsumexp);
   table.add({"cosine_similarity"}, cosine_similarity);
   table.add({"_weight_norm"}, weight_norm);

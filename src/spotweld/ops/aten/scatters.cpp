@@ -1,4 +1,4 @@
-// Ops that add or assign at positions held in other tensors, or under a mask.
+// Ops that add, reduce or assign at positions held in other tensors, or under a mask.
 #include <algorithm>
 
 #include "spotweld/ops/dependence.h"
@@ -74,6 +74,18 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   return finish(op, touched == 0 ? depending_on(contents, {values}) : contents, strides);
 }
 
+/// The part of the source that has an index, or all of it if there is none.
+Tensor source_for(const OpCall& op, const Tensor& index) {
+  Tensor source = at_least_vector(op.tensor(3));
+  require_same_dtype(op.tensor(0), source);
+  require_no_overlap(op, source);
+  if (index.count() == 0) return source;
+  if (!std::ranges::equal(index.sizes(), source.sizes(), std::less_equal()))
+    reject("the index {} does not fit within the source {}", to_string(index), to_string(source));
+  for (size_t d = 0; d < source.rank(); ++d) source = narrow(source, d, 0, index.size(d));
+  return source;
+}
+
 /// The source may be a number.
 Tensor scatter_along(const OpCall& op, Change change) {
   const Tensor x = op.tensor(0);
@@ -86,17 +98,68 @@ Tensor scatter_along(const OpCall& op, Change change) {
     return scatter(op, change, select_along(op, at_least_vector(x), dim, index),
                    op.parameter(3, x.dtype()), strides);
   }
-  Tensor source = at_least_vector(op.tensor(3));
-  require_same_dtype(x, source);
-  require_no_overlap(op, source);
+  const Tensor source = source_for(op, index);
   if (index.count() == 0) return finish(op, depending_on(x.value(), {source.value()}), strides);
 
   const Selection selection = select_along(op, at_least_vector(x), dim, index);
-  if (!std::ranges::equal(index.sizes(), source.sizes(), std::less_equal()))
-    reject("the index {} does not fit within the source {}", to_string(index), to_string(source));
-  for (size_t d = 0; d < source.rank(); ++d) source = narrow(source, d, 0, index.size(d));
   return scatter(op, change, selection, change == Change::Add ? source.operand() : source.value(),
                  strides);
+}
+
+/// Equal extremes share their gradient. As in eager, an element of the base that equals the result
+/// counts among them even if it is not included.
+Value with_extreme_gradient(Value result, Value base, Value values, const Selection& selection,
+                            size_t dim, bool includes_base) {
+  const auto rule = [dim, includes_base](Value grad, Value y, std::span<const Value> inputs) {
+    std::vector<Value> where(y.rank(), inputs[2]);
+    for (size_t d = 0; d < y.rank(); ++d) {
+      if (d != dim) where[d] = positions(y.graph(), inputs[2].sizes(), d);
+    }
+    const Value in_base = cast(eq(inputs[0], y), grad.dtype());
+    const Value in_values = cast(eq(inputs[1], gather(y, where)), grad.dtype());
+    const Value share = grad / (in_base + scatter_add(in_values, where, y.sizes()));
+    const Value own = in_base * share;
+    return std::vector{includes_base ? own : update(own, where, own.constant_like(0)),
+                       in_values * gather(share, where), Value()};
+  };
+  return with_derivative(result, {base, values, selection.where[dim]}, rule);
+}
+
+/// (self, dim, index, src, reduce, include_self)
+Tensor scatter_reduce(const OpCall& op) {
+  static const std::map<std::string, Fn> combines{
+      {"sum", Fn::Add}, {"mean", Fn::Add}, {"prod", Fn::Mul}, {"amax", Fn::Max},
+      {"max", Fn::Max}, {"amin", Fn::Min}, {"min", Fn::Min}};
+  const Tensor x = op.tensor(0);
+  const Tensor index = op.tensor(2);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  if (!combines.contains(op.text(4))) reject("there is no reduction called {}", op.text(4));
+  const Fn combine = combines.at(op.text(4));
+  const bool is_mean = op.text(4) == "mean";
+  const bool includes_base = op.flag(5);
+  op.require_cpu();
+  if (x.rank() == 0 || index.rank() == 0 || index.count() == 0 || x.dtype() == DType::Bool ||
+      (is_mean && !is_float(x.dtype())) || (combine == Fn::Mul && op.graph().keeps_markers()))
+    fail(ErrorKind::Unsupported, "kernels do not cover this case of {}", op.text(4));
+  if (is_in_place(op) && Storage::dwarfs(x.count(), index.count()))
+    op.decline("changes a small part of a large tensor");
+  require_no_overlap(op, index);
+  const Selection selection = select_along(op, x, dim, index);
+  const Value values = source_for(op, index).operand();
+  const auto total_of = [&](Value base, Value terms) {
+    if (!includes_base)
+      base = selection.assign_to(base, base.constant_like(identity_of(combine, base.dtype())));
+    return combine == Fn::Add ? selection.add_to(base, terms)
+                              : update(base, selection.where, terms, combine);
+  };
+  Value result = total_of(x.operand(), values);
+  if (is_mean) {
+    const Value one = values.constant_like(1);
+    result = result / total_of(broadcast(one, x.sizes()), one);
+  } else if (combine == Fn::Min || combine == Fn::Max) {
+    result = with_extreme_gradient(result, x.operand(), values, selection, dim, includes_base);
+  }
+  return finish(op, result, contiguous_strides(x.sizes()));
 }
 
 /// The slices that index_add and index_copy change. A bad index raises `kind`.
@@ -250,6 +313,7 @@ void add_scatters(Table& table) {
   add({"scatter_add"}, [](const OpCall& op) { return scatter_along(op, Change::Add); });
   add({"scatter.src", "scatter.value"},
       [](const OpCall& op) { return scatter_along(op, Change::Assign); });
+  add({"scatter_reduce.two"}, scatter_reduce);
   add({"index_add"}, index_add);
   add({"index_copy"}, index_copy);
   add({"index_fill.int_Scalar"}, index_fill);

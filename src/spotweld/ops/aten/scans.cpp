@@ -1,0 +1,79 @@
+// Running totals along one dimension.
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/statistics.h"
+
+namespace spotweld::ops {
+namespace {
+
+Value scan_along(const OpCall& op, Fn combine, Value x, size_t dim, Value factors = {}) {
+  op.require_cpu();
+  return scan({combine, static_cast<int>(dim)}, is_float(x.dtype()) ? x : cast(x, DType::I64),
+              factors);
+}
+
+Tensor accumulate(const OpCall& op, Fn combine) {
+  const Tensor x = op.tensor(0);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  const bool keeps_dtype = is_float(x.dtype()) || op.name().ends_with('_');
+  const DType dtype = op.dtype_or(2, keeps_dtype ? x.dtype() : DType::I64);
+  if (op.name().ends_with('_') && dtype != x.dtype())
+    reject("cannot store {} totals in {}", name_of(dtype), to_string(x));
+  if (x.rank() == 0 || x.count() == 0) return op.result(x.value(dtype), dtype);
+  require_dtype(dtype, Takes::Numbers);
+  const Value terms = x.operand(dtype);
+  // Masked sums cost ten times a scan, but they fuse, and run on every target. They suit the
+  // positions and masks that models build.
+  constexpr int64_t kMostMasked = 4096;
+  const bool has_scans = !op.conventions().masks_bad_indices && !op.is_standalone();
+  const int64_t most = is_float(dtype) && has_scans ? kMostMasked / 16 : kMostMasked;
+  if (combine != Fn::Add || x.count() > most)
+    return op.result(scan_along(op, combine, terms, dim), dtype);
+  // Eager keeps the running total of f32 in f64.
+  return op.result(running_totals(dtype == DType::F32 ? cast(terms, DType::F64) : terms, dim),
+                   dtype);
+}
+
+/// Of equal extremes the last counts, and so does the last NaN.
+Results running_extremes(const OpCall& op, Fn combine) {
+  const Tensor x = op.tensor(0);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  if (x.rank() == 0 || x.count() == 0) {
+    return {op.result(x.value(), x.dtype()),
+            op.result(op.graph().constant(0, x.sizes()), DType::I64)};
+  }
+  const Value terms = x.operand();
+  const Value extremes = cast(scan_along(op, combine, detach(terms), dim), terms.dtype());
+  std::vector<Value> where;
+  where.reserve(x.rank());
+  for (size_t d = 0; d < x.rank(); ++d) where.push_back(positions(op.graph(), x.sizes(), d));
+  const Value records = select(is_nan(terms) | eq(terms, extremes), where[dim], 0);
+  where[dim] = scan_along(op, Fn::Max, records, dim);
+  return {op.result(gather(x.value(), where), x.dtype()), op.result(where[dim], DType::I64)};
+}
+
+/// Sums the exponentials relative to the running maximum. That is rounded to a whole number, so it
+/// seldom changes, and the errors of rescaling the sum do not pile up.
+Tensor logcumsumexp(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const size_t dim = wrap_dim(op.integer(1), x.rank());
+  require_dtype(x.dtype(), Takes::Floats);
+  if (x.rank() == 0 || x.count() == 0) return op.result(x.value(), x.dtype());
+  const Value terms = x.operand();
+  const Value shift = round(scan_along(op, Fn::Max, detach(terms), dim));
+  const Value before = pad(shift, dim, 1, -1, Scalar::lowest(shift.dtype()));
+  const Value factors = select(is_finite(shift), exp(before - shift), 0);
+  const Value scaled = exp(select(is_finite(shift), terms - shift, 0));
+  return op.result(shift + log(scan_along(op, Fn::Add, scaled, dim, factors)), x.dtype());
+}
+
+}  // namespace
+
+void add_scans(Table& table) {
+  table.add_with_in_place({"cumsum"}, [](const OpCall& op) { return accumulate(op, Fn::Add); });
+  table.add_with_in_place({"cumprod"}, [](const OpCall& op) { return accumulate(op, Fn::Mul); });
+  table.add({"cummax"}, [](const OpCall& op) { return running_extremes(op, Fn::Max); });
+  table.add({"cummin"}, [](const OpCall& op) { return running_extremes(op, Fn::Min); });
+  table.add({"logcumsumexp"}, logcumsumexp);
+}
+
+}  // namespace spotweld::ops
