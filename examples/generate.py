@@ -25,7 +25,7 @@ def step(model, ids, past):
 
 
 def save(model, folder):
-    """One graph reads a prompt of any length, and another makes a token from any cache."""
+    """One graph reads any prompt of several tokens, and another makes a token from any cache."""
     ids = torch.ones(1, 9, dtype=torch.long)
     token, past = step(model, ids, None)
     torch._dynamo.mark_dynamic(ids, 1)

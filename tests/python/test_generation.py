@@ -143,6 +143,34 @@ def test_a_size_of_one_keeps_its_meaning(function, sizes):
         assert_close(compiled(x, y), function(x, y))
 
 
+@pytest.mark.parametrize("sizes", [(4, 0, 1), (0, 4, 1)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.mean() if len(x) else x.new_zeros(()),
+        lambda x: x.sum() + (7 if x.numel() == 0 else 0),
+        lambda x: (x.sum() + 1) / max(x.shape[1], 1),
+        lambda x: x[1:].sum() + bool(len(x[1:])),
+        lambda x: x.size(0) > 0,
+    ],
+)
+@torch.no_grad()
+def test_a_size_of_zero_keeps_its_meaning(function, sizes):
+    compiled = spotweld.compile(function)
+    for x in (torch.randn(m, n) for m in sizes for n in sizes):
+        assert_close(compiled(x), function(x), equal_nan=True)
+
+
+@torch.no_grad()
+def test_many_kinds_of_request_all_get_kernels():
+    compiled, x = spotweld.compile(lambda x, kind: x.sin() * len(kind)), torch.randn(5)
+    for length in range(2, 14):
+        with counting() as counts:
+            compiled(x, "x" * length)
+        assert counts["launched"] == 1
+    assert torch._dynamo.config.recompile_limit == 8
+
+
 SAVED = """
 import sys, torch, spotweld
 from torch._dynamo.utils import counters

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import spotweld
 from harness.agreement import assert_matches_eager, counting
@@ -72,6 +73,10 @@ def test_bad_indices_are_named():
         compiled(csr([0, 2, 1, 2], [0, 1]), x)
     with pytest.raises((RuntimeError, IndexError), match="index 7 is out of range"):
         compiled(csr([0, 1, 1, 2], [0, 7]), x)
+    with pytest.raises((RuntimeError, IndexError), match="index -1 is out of range"):
+        spotweld.compile(lambda a, x: a * x.sin())(
+            torch.sparse_coo_tensor([[-1], [0]], [1.0], (2, 2)), torch.ones(2, 2)
+        )
 
 
 def test_a_product_is_computed_only_on_the_pattern():
@@ -98,3 +103,36 @@ def test_pytorch_runs_other_sparse_ops_and_the_dense_ones_get_kernels():
         got = spotweld.compile(f)(a, x)
     assert counts["launched"] >= 2
     assert_close(*(torch.autograd.grad(y, (a, x)) for y in (got, f(a, x))))
+
+
+@pytest.mark.filterwarnings("ignore:Spotweld cannot")
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, x: x * (a.values() * 2).sum(),
+        lambda a, x: a.t() @ x,
+        lambda a, x: checkpoint(lambda x: (a @ x).sin(), x * 2, use_reentrant=False),
+    ],
+)
+def test_views_and_checkpoints(f, layout):
+    a, args = matrix(9, 9).coalesce().to_sparse(layout=layout), [leaf(9, 4)]
+    sides = spotweld.compile(f), f
+    assert_close(*(derivatives(lambda x, side=side: side(a, x), args, 1) for side in sides))
+
+
+@pytest.mark.filterwarnings("ignore:Spotweld cannot")
+def test_dense_dimensions_are_guarded():
+    compiled, x = spotweld.compile(lambda a, x: a * x.sin()), torch.randn(3, 3)
+    for a in x.to_sparse(), x.to_sparse(1):
+        assert_close(compiled(a, x).to_dense(), x * x.sin())
+
+
+def test_explain_takes_a_sparse_buffer():
+    class Propagate(torch.nn.Module):
+        def forward(self, x):
+            return (self.a @ x).relu()
+
+    model = Propagate()
+    model.register_buffer("a", matrix(9, 9))
+    assert "scatter" in [x.schedule for x in spotweld.explain(model, leaf(9, 4)).kernels]

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch._dynamo import utils
 from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource
+from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
 from torch._dynamo.variables import builder, tensor
 from torch.utils._pytree import tree_leaves
 
@@ -34,15 +34,17 @@ def install() -> None:
             break_graph(*args, **kwargs)
 
     def wrap(self: Any, value: Any) -> Any:
-        if not (is_on.get() and sparse.is_sparse(value)):
+        if not (is_on.get() and (sparse.is_sparse(value) or sparse.is_sparse(value._base))):
             return wrap_tensor(self, value)
         if value._is_view() or not value.is_leaf:
-            leave("Dynamo takes no sparse tensor that is a view or has a history")
+            leave("Dynamo takes no view of a sparse tensor, and none that has a history")
         variable = wrap_tensor(self, value)
         # Dynamo's own guard expects strides, and takes all the compressed layouts for one.
         guarded = self.tx.output.input_source_to_sizes_strides.get(self.source, {})
         guarded["stride"] = (None,) * value.dim()
-        install_guard(AttrSource(self.source, "layout").make_guard(GuardBuilder.EQUALS_MATCH))
+        dense_dims = CallFunctionNoArgsSource(AttrSource(self.source, "dense_dim"))
+        for source in AttrSource(self.source, "layout"), dense_dims:
+            install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
         return variable
 
     def run(tracer: Any, node: Any, args: Any, kwargs: Any, module: Any) -> Any:

@@ -14,6 +14,8 @@ from torch._dynamo import convert_frame
 from torch._dynamo.exc import RestartAnalysis, TensorifyScalarRestartAnalysis, TorchRuntimeError
 from torch._dynamo.variables import builder
 from torch.fx.experimental.symbolic_shapes import DimDynamic
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from spotweld._dynamo.sparse import is_sparse
 from spotweld._dynamo.survey import name_of
@@ -25,6 +27,9 @@ _is_on = ContextVar("dynamic_sizes", default=False)
 # Without it, a size of 1 gets a graph of its own. With it, tracing fails on some broadcasts, and
 # takes a squeeze to do nothing. Such a function is traced again without it.
 _treat_ones_alike = shape_config._make_closure_patcher(backed_size_oblivious=True)  # type: ignore[attr-defined]
+# A server's kinds of request can take more traces than Dynamo allows by default.
+_USUAL_LIMIT = 8
+_raise_limit = torch._dynamo.config._make_closure_patcher(recompile_limit=32)
 
 
 class _OnesDiffer(TensorifyScalarRestartAnalysis):
@@ -34,8 +39,11 @@ class _OnesDiffer(TensorifyScalarRestartAnalysis):
 def turn_on() -> Callable[[], None]:
     """For the calling thread. Gives the function that undoes it."""
     token, restore = _is_on.set(True), _treat_ones_alike()
+    lower_limit = _raise_limit() if torch._dynamo.config.recompile_limit == _USUAL_LIMIT else None
 
     def turn_off() -> None:
+        if lower_limit:
+            lower_limit()
         restore()
         _is_on.reset(token)
 
@@ -50,6 +58,8 @@ def install() -> None:
         tensor: Any, tx: Any, source: Any, is_static: bool, *args: Any, **kwargs: Any
     ) -> Any:
         is_marked = any(name.startswith("_dynamo_") for name in vars(tensor))
+        if _is_on.get() and shape_config.backed_size_oblivious and 0 in tensor.shape:
+            raise _OnesDiffer
         is_static = is_static or is_sparse(tensor)  # A fake one cannot have symbolic sizes.
         if not _is_on.get() or is_static or is_marked or type(tensor) is not torch.Tensor:
             return choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
@@ -70,15 +80,24 @@ def install() -> None:
         if not (_is_on.get() and shape_config.backed_size_oblivious):
             return trace_frame(*args, **kwargs)
         try:
-            return trace_frame(*args, **kwargs)
+            traced: Any = trace_frame(*args, **kwargs)
         except (TorchRuntimeError, _OnesDiffer) as error:
             shape_config.backed_size_oblivious = False  # Until `turn_off`.
             inspect.signature(trace_frame).bind(*args, **kwargs).arguments[
                 "speculation_log"
             ].clear()
             raise RestartAnalysis(restart_reason="sizes of 1 need graphs of their own") from error
+        _guard_against_zeros(traced.output_graph.shape_env)
+        return traced
 
     builder._automatic_dynamic, convert_frame.trace_frame = choose, trace  # type: ignore[assignment]
+
+
+def _guard_against_zeros(shape_env: Any) -> None:
+    """Tracing takes each size to be positive, but its guards would let 0 pass."""
+    for symbol in shape_env.var_to_sources:
+        if symbol.is_positive:
+            shape_env.var_to_range[symbol] &= ValueRanges(1, int_oo)
 
 
 def _likely_to_change(tensor: torch.Tensor, is_cache: bool) -> set[int]:

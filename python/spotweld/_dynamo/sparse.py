@@ -13,7 +13,7 @@ from spotweld._dynamo.inlining import Inliner
 from spotweld._dynamo.survey import name_of
 from spotweld._dynamo.symbols import Symbols
 from spotweld._torch.dispatch_state import DispatchState
-from spotweld._torch.examples import example_of, is_dense, tensors_in
+from spotweld._torch.examples import example_of, is_dense
 from spotweld._torch.probe import fake_mode_of
 
 Entries = tuple[Tensor, Tensor, Tensor]  # Rows, columns and values.
@@ -64,7 +64,7 @@ def take_apart(module: fx.GraphModule) -> fx.GraphModule:
             result = example_of(node)
             symbols.note(result, node)
             matrices = [x for x in node.all_input_nodes if is_sparse(example_of(x))]
-            if matrices and any(True for _ in tensors_in(result)):
+            if matrices and name_of(node) in (*_PRODUCTS, "mul"):
                 _rewrite(node, matrices[0], symbols)
             elif result is None and node.op.startswith("call"):
                 dispatch_state.follow(node)
@@ -110,13 +110,16 @@ def _multiply(entries: Entries, matrix: Tensor, dense: Tensor) -> Tensor:
 
 def _scale(entries: Entries, dense: Tensor) -> Tensor:
     rows, columns, values = entries
+    # Indexing alone would let a negative index count from the end.
+    rows, columns = (
+        torch.arange(size, device="cpu").index_select(0, x)
+        for size, x in zip(dense.shape, (rows, columns), strict=True)
+    )
     return values * dense[rows, columns]
 
 
 def entries_of(matrix: Tensor) -> Entries:
     """Found again in each call, since indices can change without a trace."""
-    if matrix.dense_dim() > 0:
-        raise RuntimeError("A matrix with dense dimensions was given in place of one without.")
     if matrix.is_sparse:
         rows, columns = matrix._indices()
         return rows, columns, matrix._values().detach()

@@ -345,5 +345,7 @@ def _restoring_buffers(modules: list[torch.nn.Module]) -> Iterator[None]:
         yield
     finally:
         for buffer, before in saved:
-            if not torch.equal(buffer, before):
+            if buffer.layout != torch.strided:
+                buffer.data = before
+            elif not torch.equal(buffer, before):
                 buffer.data.copy_(before)

@@ -78,8 +78,10 @@ std::unique_ptr<Callee> scanner_of(const Node& node) {
   using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
   // A NaN fails every comparison, so it is taken, and then kept.
   switch (node.as<prim::Scan>()->combine) {
-    case Fn::Max: return scanner<T, T>(node, [](T y, T x, T) { return x <= y || y != y ? y : x; });
-    case Fn::Min: return scanner<T, T>(node, [](T y, T x, T) { return x >= y || y != y ? y : x; });
+    case Fn::Max:
+      return scanner<T, T>(node, [](T y, T x, T) { return (x < y) | (y != y) ? y : x; });
+    case Fn::Min:
+      return scanner<T, T>(node, [](T y, T x, T) { return (x > y) | (y != y) ? y : x; });
     case Fn::Mul: return scanner<T, Total>(node, [](Total y, Total x, Total) { return y * x; });
     default: break;
   }

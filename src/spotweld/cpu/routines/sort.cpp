@@ -13,6 +13,8 @@ namespace {
 /// A row is sifted before it is sorted if it is so many times longer than what is wanted of it.
 constexpr int64_t kSiftedRatio = 8;
 constexpr int64_t kBlock = 32;
+/// For so few items, starting the quicksort costs more than inserting each.
+constexpr int64_t kMostInserted = 20;
 
 struct Narrow {
   using Item = uint64_t;
@@ -31,6 +33,8 @@ struct Wide {
 
 template <typename Key, typename Items>
 class RowSorter {
+  using Item = typename Items::Item;
+
  public:
   RowSorter(int64_t length, int64_t count, bool is_stable)
       : length_(length), count_(count), is_stable_(is_stable) {}
@@ -54,8 +58,24 @@ class RowSorter {
 
  private:
   void keep_least(int64_t kept) {
-    sorter_(items_.data(), items_.size(), hwy::SortAscending());
+    if (kept > kMostInserted) {
+      sorter_(items_.data(), items_.size(), hwy::SortAscending());
+    } else {
+      for (int64_t next = 1; next < std::ssize(items_); ++next) insert(next, std::min(next, kept));
+    }
     items_.resize(kept);
+  }
+
+  /// Into the first `count` items, which are in order. It takes no branch that depends on a key.
+  void insert(int64_t next, int64_t count) {
+    Item carried = items_[next];
+    for (Item& item : std::span(items_).first(count)) {
+      const bool swaps = carried < item;
+      const Item lesser = swaps ? carried : item;
+      carried = swaps ? item : carried;
+      item = lesser;
+    }
+    items_[count] = carried;
   }
 
   /// A key can be among the least only if it is below the greatest that is kept so far.
@@ -84,7 +104,7 @@ class RowSorter {
   int64_t count_;
   bool is_stable_;
   hwy::Sorter sorter_;
-  std::vector<typename Items::Item> items_;
+  std::vector<Item> items_;
   std::vector<KeyAndPosition> tied_;
 };
 

@@ -48,7 +48,8 @@ Results running_extremes(const OpCall& op, Fn combine) {
   for (size_t d = 0; d < x.rank(); ++d) where.push_back(positions(op.graph(), x.sizes(), d));
   const Value records = select(is_nan(terms) | eq(terms, extremes), where[dim], 0);
   where[dim] = scan_along(op, Fn::Max, records, dim);
-  return {op.result(gather(x.value(), where), x.dtype()), op.result(where[dim], DType::I64)};
+  const Value values = op.graph().keeps_markers() ? gather(x.value(), where) : extremes;
+  return {op.result(values, x.dtype()), op.result(where[dim], DType::I64)};
 }
 
 /// Sums the exponentials relative to the running maximum. That is rounded to a whole number, so it
