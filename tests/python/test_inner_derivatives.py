@@ -604,3 +604,14 @@ def test_check_takes_programs_that_differentiate():
 
     assert spotweld.testing.check(step, torch.randn(4, 2).double()).kernels
     assert all(x.grad is None for x in net.parameters())
+
+
+def test_the_gradient_of_a_linear_op_keeps_its_input_in_its_history():
+    def f(x):
+        return torch.ops.aten.avg_pool2d_backward(
+            torch.ones(1, 2, 2), x, [2, 2], [2, 2], [0, 0], False, True, None
+        )
+
+    x = torch.randn(1, 4, 4, requires_grad=True)
+    y = spotweld.compile(f, options={"strict": True})(x)
+    assert torch.equal(y, f(x)) and not torch.autograd.grad(y.sum(), x)[0].any()

@@ -25,7 +25,9 @@ def test_sorts_order_ties_as_eager_does_and_put_nans_last(dtype):
 
     kernels = assert_matches_eager(f, with_ties(dtype, 37, 1000)).kernels
     assert [kernel.schedule for kernel in kernels].count("sort") == 3
-    assert_matches_eager(lambda x: (x.sort(), x.argsort(descending=True)), with_ties(dtype, 40000))
+    left = [] if dtype.is_floating_point else ["sort"]
+    x = with_ties(dtype, 40000)
+    assert_matches_eager(lambda x: (x.sort(), x.argsort(descending=True)), x, fallbacks=left)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -2,6 +2,7 @@
 // Most are built by differentiating the forward op's entry, so each derivative is written once.
 #include <algorithm>
 
+#include "spotweld/ops/dependence.h"
 #include "spotweld/ops/elementwise.h"
 #include "spotweld/ops/schemas.h"
 #include "spotweld/ops/shaping.h"
@@ -100,11 +101,17 @@ Decomposition elementwise(std::string forward) {
   };
 }
 
+/// Even that of a linear op has the input in its history, as in eager.
+Tensor input_gradient(const OpCall& op, Forward& call) {
+  const Tensor x = op.tensor(1);
+  call.watch(0, x);
+  return gradient_like(op, depending_on(call.gradients()[0], {x.value()}), x);
+}
+
 Decomposition by_input(std::string forward) {
   return [forward = std::move(forward)](const OpCall& op) {
     Forward call(op, forward);
-    call.watch(0, op.tensor(1));
-    return gradient_like(op, call.gradients()[0], op.tensor(1));
+    return input_gradient(op, call);
   };
 }
 
@@ -121,8 +128,7 @@ Decomposition of_adaptive_pooling(std::string forward) {
     const size_t pooled = std::min<size_t>(forward.ends_with("2d") ? 2 : 3, sizes.size());
     Forward call(op, forward);
     call.set(1, std::span(sizes).last(pooled));
-    call.watch(0, op.tensor(1));
-    return gradient_like(op, call.gradients()[0], op.tensor(1));
+    return input_gradient(op, call);
   };
 }
 

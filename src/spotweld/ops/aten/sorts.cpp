@@ -51,8 +51,11 @@ Results sort(const OpCall& op) {
   // Eager sorts a long vector of integers by their digits, which is stable.
   const bool is_by_digits = x.rank() == 1 && x.count() >= 32768 && !descends &&
                             !is_float(x.dtype()) && x.dtype() != DType::Bool;
-  return first_in_order(op, dim, x.rank() == 0 ? 1 : x.size(dim), descends,
-                        is_by_digits || (op.operand_count() == 4 && op.flag(1)));
+  const bool is_stable = is_by_digits || (op.operand_count() == 4 && op.flag(1));
+  const bool has_ties = !is_float(x.dtype()) || is_half(x.dtype());
+  if (is_by_digits || (has_ties && !is_stable && x.count() > 65536))
+    op.decline("PyTorch sorts so many such elements faster");
+  return first_in_order(op, dim, x.rank() == 0 ? 1 : x.size(dim), descends, is_stable);
 }
 
 /// (self, k, dim, largest, sorted)
