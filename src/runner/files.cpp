@@ -62,10 +62,12 @@ class Binder {
       key = arrays[0].first;
     if (!key) key = name;
     for (auto& [own, array] : arrays) {
-      if (!key) bind(own, std::move(array));
-      if (key != own) continue;
-      bind(name, std::move(array));
-      return given;
+      if (!key) {
+        bind(own, std::move(array));
+      } else if (key == own) {
+        bind(name, std::move(array));
+        return given;
+      }
     }
     if (key) throw UsageError(given + " has no tensor " + *key);
     return given;

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <type_traits>
 
 #include "spotweld/cpu/routines/routines.h"
@@ -79,9 +80,9 @@ std::unique_ptr<Callee> scanner_of(const Node& node) {
   // A NaN fails every comparison, so it is taken, and then kept.
   switch (node.as<prim::Scan>()->combine) {
     case Fn::Max:
-      return scanner<T, T>(node, [](T y, T x, T) { return (x < y) | (y != y) ? y : x; });
+      return scanner<T, T>(node, [](T y, T x, T) { return x < y || std::isnan(y) ? y : x; });
     case Fn::Min:
-      return scanner<T, T>(node, [](T y, T x, T) { return (x > y) | (y != y) ? y : x; });
+      return scanner<T, T>(node, [](T y, T x, T) { return x > y || std::isnan(y) ? y : x; });
     case Fn::Mul: return scanner<T, Total>(node, [](Total y, Total x, Total) { return y * x; });
     default: break;
   }
