@@ -60,7 +60,8 @@ TorchRegion::TorchRegion(TorchHost& host, Program program, const Options& option
 Region& TorchRegion::region_of(Part& part) {
   const Program& program = part.piece.program;
   if (!part.region)
-    part.region.emplace(program, target_for(program.residence.device), options_, part.donated);
+    part.region.emplace(program, target_for(program.residence.device), options_, part.donated,
+                        grows);
   return *part.region;
 }
 

@@ -106,12 +106,14 @@ def compile_graph(
     rewriter = _Rewriter(module, replacements(module, compile_body))
     graph = HostGraph(classifications)
     regions: dict[int, Region] = {}
-    for number, step in enumerate(graph.core.build_regions(options.single_ops)):
+    steps = graph.core.build_regions(options.single_ops)
+    growing = {step.twin for step in steps}
+    for number, step in enumerate(steps):
         if step.program is not None:
             region = regions[number] = Region(graph, step, options)
+            region.core.grows = number in growing
             if step.twin is not None:
                 region.core = regions[step.twin].core
-                region.core.grows = True
             elif anticipates:
                 region.anticipate(any(classifications[node].is_tracked for node in region.nodes))
             rewriter.call(region, caller(region))

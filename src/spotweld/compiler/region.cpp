@@ -22,6 +22,8 @@
 namespace spotweld {
 namespace {
 
+constexpr size_t kPlansWhileGrowing = 32;
+
 /// A short program has small plans, and may be the body of a loop whose sizes change at each step.
 size_t plans_to_keep(size_t calls) {
   constexpr size_t kLeastPlans = 256;
@@ -193,14 +195,16 @@ Region::Region(GraphSource lower, Target& target, const Options& options, std::v
                     target, options, std::move(donated), false, Signatures(0),
                     LruCache<const Decision>(plans_to_keep(std::numeric_limits<size_t>::max()))}) {}
 
-Region::Region(Program program, Target& target, const Options& options, std::vector<int> donated)
+Region::Region(Program program, Target& target, const Options& options, std::vector<int> donated,
+               bool grow)
     : state_(new State{{},
                        target,
                        options,
                        std::move(donated),
                        !program.is_standalone && may_mutate(program),
                        Signatures(program.argument_count),
-                       LruCache<const Decision>(plans_to_keep(program.calls.size()))}) {
+                       LruCache<const Decision>(grow ? kPlansWhileGrowing
+                                                     : plans_to_keep(program.calls.size()))}) {
   program.residence.conventions.masks_bad_indices = target.device() != kCpu;
   if (options.freeze && !options.interpret && target.device() == kCpu) {
     for (const Ref ref : program.constants) state_->constants.push_back(ref.id);

@@ -79,9 +79,10 @@ class Region {
   /// Gives the graph for one signature.
   using GraphSource = std::function<Decomposed(std::span<const ArgumentSpec>)>;
 
-  /// `donated` arguments share memory with nothing, and are dead after each call.
+  /// `donated` arguments share memory with nothing, and are dead after each call. If the sizes
+  /// of a region `grow` at each call, its old plans are of little use, and it keeps few.
   Region(Program program, Target& target, const Options& options = {},
-         std::vector<int> donated = {});
+         std::vector<int> donated = {}, bool grow = false);
   /// For graphs that write to no argument.
   Region(GraphSource lower, Target& target, const Options& options, std::vector<int> donated);
   ~Region();
