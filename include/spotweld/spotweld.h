@@ -5,5 +5,6 @@
 #include "spotweld/graph.h"
 #include "spotweld/ops.h"
 #include "spotweld/sparse.h"
+#include "spotweld/sparse_matrix.h"
 #include "spotweld/target.h"
 #include "spotweld/tensor.h"

@@ -4,18 +4,22 @@ Any other op on a sparse tensor breaks the graph, so PyTorch's fake sparse tenso
 """
 
 import functools
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch._dynamo import utils
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
-from torch._dynamo.variables import builder, tensor
+from torch._dynamo.variables import TorchInGraphFunctionVariable, builder, functions, tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
-from spotweld._dynamo import sparse
+from spotweld._dynamo import sparse_examples
 from spotweld._dynamo.survey import name_of
 from spotweld._torch import recurrences
+from spotweld._torch.sparse_matrix import is_sparse
 
 is_on = ContextVar("admissions", default=False)
 
@@ -29,15 +33,15 @@ def install() -> None:
         break_graph(gb_type="Left to PyTorch", context="", explanation=reason, hints=[])
 
     def refuse(*args: Any, **kwargs: Any) -> None:
-        is_sparse = kwargs.get("gb_type", "").startswith("Attempted to wrap sparse Tensor")
-        if not (is_sparse and is_on.get()):
+        is_admitted = kwargs.get("gb_type", "").startswith("Attempted to wrap sparse Tensor")
+        if not (is_admitted and is_on.get()):
             break_graph(*args, **kwargs)
 
     def wrap(self: Any, value: Any) -> Any:
-        if not (is_on.get() and (sparse.is_sparse(value) or sparse.is_sparse(value._base))):
+        if not (is_on.get() and (is_sparse(value) or is_sparse(value._base))):
             return wrap_tensor(self, value)
-        if value._is_view() or not value.is_leaf:
-            leave("Dynamo takes no view of a sparse tensor, and none that has a history")
+        if value._is_view():
+            leave("Dynamo takes no view of a sparse tensor")
         variable = wrap_tensor(self, value)
         # Dynamo's own guard expects strides, and takes all the compressed layouts for one.
         guarded = self.tx.output.input_source_to_sizes_strides.get(self.source, {})
@@ -50,27 +54,61 @@ def install() -> None:
     def run(tracer: Any, node: Any, args: Any, kwargs: Any, module: Any) -> Any:
         if not is_on.get():
             return run_node(tracer, node, args, kwargs, module)
-        name = name_of(node)
+        name = sparse_examples.op_name(node)
         result: object
-        is_ours = node.op == "call_method" or _is_built_in(node.target)
-        if any(map(sparse.is_sparse, tree_leaves((args, kwargs)))):
-            result = sparse.example_for(name, args) if is_ours and not kwargs else None
-        elif is_ours and name in recurrences.NAMES:
+        if name in sparse_examples.CONSTRUCTORS or any(map(is_sparse, tree_leaves((args, kwargs)))):
+            result = sparse_examples.example_for(name, args, kwargs)
+        elif name in recurrences.NAMES:
             result = recurrences.example_for(args)
         else:
             result = run_node(tracer, node, args, kwargs, module)
-            if not any(map(sparse.is_sparse, tree_leaves(result))):
+            if not any(map(is_sparse, tree_leaves(result))):
                 return result
             result = None
         if result is None:
-            leave(f"PyTorch runs this call of {name}, on sparse tensors or a recurrent layer")
+            leave(
+                f"PyTorch runs this call of {name_of(node)}, on sparse tensors or a recurrent layer"
+            )
         return result
 
     builder.unimplemented = tensor.unimplemented = refuse  # type: ignore[attr-defined, assignment]
     builder.VariableBuilder.wrap_tensor = wrap  # type: ignore[method-assign]
     utils.run_node = run  # type: ignore[assignment]
+    method: Any = functions.UserMethodVariable
+    method.call_function = _checking_states(method.call_function)
+    for name in "SkipFunctionVariable", "SparseTensorCreationSkipVariable":
+        if skipped := getattr(functions, name, None):
+            skipped.call_function = _constructing(skipped.call_function)
 
 
-def _is_built_in(function: object) -> bool:
-    """A user's own op may have any name."""
-    return isinstance(function, type(len))
+def _constructing(skip: Callable[..., Any]) -> Callable[..., Any]:
+    constructors = [getattr(torch, name) for name in sparse_examples.CONSTRUCTORS]
+
+    def call_function(self: Any, *call: Any) -> Any:
+        if is_on.get() and any(self.value is each for each in constructors):
+            return TorchInGraphFunctionVariable(self.value).call_function(*call)
+        return skip(self, *call)
+
+    return call_function
+
+
+def _checking_states(inline: Callable[..., Any]) -> Callable[..., Any]:
+    """The batch size of packed sequences is read from a tensor, so no guard can compare it."""
+
+    def call_function(self: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
+        is_check = is_on.get() and getattr(self, "fn", None) is torch.nn.RNNBase.check_hidden_size
+        if is_check and not kwargs and _is_read_from_data(args[1].unpack_var_sequence(tracer)[1]):
+            return functions.UserFunctionVariable(_check_state).call_function(tracer, args[:2], {})
+        return inline(self, tracer, args, kwargs)
+
+    return call_function
+
+
+def _is_read_from_data(size: Any) -> bool:
+    return bool(free_unbacked_symbols(getattr(size, "sym_num", 0)))
+
+
+def _check_state(state: torch.Tensor, expected: tuple[int, int, int]) -> None:
+    torch._check(state.dim() == 3)
+    for dim in range(3):
+        torch._check(state.size(dim) == expected[dim])

@@ -1,17 +1,38 @@
 """Replaces a node with the ATen ops that a function runs on its examples."""
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map
 
 from spotweld._dynamo.symbols import Symbols
+from spotweld._torch.dispatch_state import DispatchState
 from spotweld._torch.examples import SYMBOLIC, example_of, tensors_in
+from spotweld._torch.probe import fake_mode_of
+
+Result = TypeVar("Result")
+
+
+def copy_of(graph: fx.Graph) -> fx.Graph:
+    copy = fx.Graph()
+    copy.output(copy.graph_copy(graph, {}))
+    return copy
+
+
+def walk(graph: fx.Graph, symbols: Symbols) -> Iterator[fx.Node]:
+    """The nodes, each in the state that it runs in, so that an Inliner can replace it."""
+    with fake_mode_of(graph), enable_python_dispatcher(), DispatchState() as dispatch_state:
+        for node in list(graph.nodes):
+            symbols.note(example_of(node), node)
+            if example_of(node) is None and node.op.startswith("call"):
+                dispatch_state.follow(node)
+            yield node
 
 
 class Inliner(TorchDispatchMode):
@@ -20,22 +41,28 @@ class Inliner(TorchDispatchMode):
     def __init__(self, node: fx.Node, parts: dict[int, fx.Node], symbols: Symbols) -> None:
         super().__init__()
         self._node, self._graph, self._symbols = node, node.graph, symbols
-        self._nodes = parts | {id(example_of(x)): x for x in node.all_input_nodes}
-        self._made: list[fx.Node] = []
+        self.nodes = parts | {id(example_of(x)): x for x in node.all_input_nodes}
+        self.made: list[fx.Node] = []
+
+    def trace(self, function: Callable[[], Result]) -> Result | None:
+        """Adds the ops before the node, unless it does anything that a list of ops cannot."""
+        known = dict(self.nodes)
+        try:
+            with self._graph.inserting_before(self._node), self:
+                return function()
+        except Exception:  # Fake tensors raise every kind.
+            while self.made:
+                self._graph.erase_node(self.made.pop())
+            self.nodes = known
+            return None
 
     def run(self, function: Callable[..., Any]) -> None:
-        """Leaves the node as it is, if it does anything that a list of ops cannot."""
+        """Replaces the node by `function` of its operands, if that can be traced."""
         node: Any = self._node
         args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
-        try:
-            with self._graph.inserting_before(node), self:
-                last = self._nodes[id(function(*args, **kwargs))]
-        except Exception:  # Fake tensors raise every kind.
-            for made in reversed(self._made):
-                self._graph.erase_node(made)
-            return
-        node.replace_all_uses_with(last)
-        self._graph.erase_node(node)
+        if last := self.trace(lambda: self.nodes[id(function(*args, **kwargs))]):
+            node.replace_all_uses_with(last)
+            self._graph.erase_node(node)
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
@@ -54,14 +81,14 @@ class Inliner(TorchDispatchMode):
         return result
 
     def _add(self, result: object, target: Any, args: Any, kwargs: Any = None) -> fx.Node:
-        node = self._nodes[id(result)] = self._graph.call_function(target, tuple(args), kwargs)
+        node = self.nodes[id(result)] = self._graph.call_function(target, tuple(args), kwargs)
         node.meta |= self._node.meta | {"example_value": result}
-        self._made.append(node)
+        self.made.append(node)
         return node
 
     def _operand(self, x: Any) -> Any:
         if not isinstance(x, SYMBOLIC):
-            return self._nodes[id(x)] if isinstance(x, torch.Tensor) else x
+            return self.nodes[id(x)] if isinstance(x, torch.Tensor) else x
         if not x.node.expr.free_symbols:
             return x.node.hint
         node = self._symbols.node_for(x.node.expr, self._graph)

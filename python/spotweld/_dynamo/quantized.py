@@ -4,15 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from spotweld._dynamo.host_graph import is_weight
-from spotweld._dynamo.inlining import Inliner
+from spotweld._dynamo.inlining import Inliner, copy_of, walk
 from spotweld._dynamo.symbols import Symbols
-from spotweld._torch.dispatch_state import DispatchState
 from spotweld._torch.examples import example_of, is_dense
-from spotweld._torch.probe import fake_mode_of
 
 Function = Callable[..., Any]
 Parts = list[tuple[int, str]]  # Each is an attribute of the argument at a position.
@@ -22,8 +19,7 @@ def take_apart(module: fx.GraphModule) -> tuple[fx.GraphModule, Parts]:
     """The new graph takes these parts after the old one's arguments."""
     if not any(_is_quantized(example_of(x)) for x in module.graph.find_nodes(op="placeholder")):
         return module, []
-    graph, parts = fx.Graph(), []
-    graph.output(graph.graph_copy(module.graph, {}))
+    graph, parts = copy_of(module.graph), []
     inputs = graph.find_nodes(op="placeholder")
     whole = {x for x in inputs if _is_quantized(example_of(x))}
     nodes: dict[int, fx.Node] = {}  # By the identity of a part's example.
@@ -34,17 +30,12 @@ def take_apart(module: fx.GraphModule) -> tuple[fx.GraphModule, Parts]:
                 node = nodes[id(part)] = graph.placeholder(f"{input.name}_{name}")
                 node.meta |= {"example_value": part, "is_weight": is_weight(input)}
                 parts.append((position, name))
-    symbols, mode = Symbols(), fake_mode_of(graph)
-    for input in inputs:
-        symbols.note(example_of(input), input)
-    with mode, enable_python_dispatcher(), DispatchState() as dispatch_state:
-        for node in list(graph.nodes):
-            result = example_of(node)
-            if not whole.isdisjoint(node.all_input_nodes) and node.op == "call_function":
-                if is_dense(result) and not result.requires_grad:
-                    Inliner(node, nodes, symbols).run(node.target)
-            elif result is None and node.op.startswith("call"):
-                dispatch_state.follow(node)
+    symbols = Symbols()
+    for node in walk(graph, symbols):
+        result = example_of(node)
+        is_used = node.op == "call_function" and not whole.isdisjoint(node.all_input_nodes)
+        if is_used and is_dense(result) and not result.requires_grad:
+            Inliner(node, nodes, symbols).run(node.target)
     return fx.GraphModule(module, graph), parts
 
 

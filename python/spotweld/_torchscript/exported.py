@@ -12,7 +12,8 @@ from torch._ops import OpOverload
 
 from spotweld import _core
 from spotweld._dynamo.host_graph import location_of
-from spotweld._torchscript import host
+from spotweld._torch.sparse_matrix import is_sparse
+from spotweld._torchscript import host, sparse_products
 from spotweld._torchscript.graph import Block, Builder, Parameter
 from spotweld._torchscript.shortcut import add_shortcut
 
@@ -127,8 +128,15 @@ class _Reader:
         operands = [
             self._value(given.get(p.name, p.default_value), host.code_of) for p in schema.arguments
         ]
-        place = location_of(node)
-        return self._builder.add(schema.name, operands, schema=str(schema), location=place)[0]
+
+        def plain() -> int:
+            place = location_of(node)
+            return self._builder.add(schema.name, operands, schema=str(schema), location=place)[0]
+
+        at = sparse_products.position_of_matrix(str(schema), len(operands))
+        if at is not None and is_sparse(given[schema.arguments[at].name].meta.get("val")):
+            return sparse_products.add(self._builder, str(schema), operands, plain)
+        return plain()
 
     def _cond(self, predicate: Any, if_true: Any, if_false: Any, operands: Any) -> int:
         def branch(subgraph: Any) -> Block:

@@ -28,9 +28,7 @@ def add_shortcut(module: Any, inputs: list[fx.Node], run: Callable[..., Any]) ->
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != count or self is not module or _count_hooks(self) != hooks:
             return whole_call(self, *args, **kwargs)
-        signature = tuple(
-            [(x.shape, x.stride()) if type(x) is torch.Tensor else None for x in args]
-        )
+        signature = tuple([(x.shape, x.stride()) if _is_strided(x) else None for x in args])
         if signature not in accepted or "forward" in self.__dict__ or torch.compiler.is_compiling():
             result = whole_call(self, *args, **kwargs)
             if None not in signature and len(accepted) < _MOST_SIGNATURES:
@@ -44,6 +42,10 @@ def add_shortcut(module: Any, inputs: list[fx.Node], run: Callable[..., Any]) ->
         return results[0] if is_leaf else tree_unflatten(results, out_spec)
 
     type(module).__call__ = call
+
+
+def _is_strided(x: object) -> bool:
+    return type(x) is torch.Tensor and x.layout is torch.strided
 
 
 def _count_hooks(module: nn.Module) -> int:

@@ -17,7 +17,7 @@ import torch
 from torch.jit._state import _get_python_class
 
 from spotweld import _core
-from spotweld._torchscript import host, linking
+from spotweld._torchscript import host, linking, sparse_products
 from spotweld._torchscript.graph import Block, Builder, Parameter
 from spotweld._torchscript.nodes import function_of, pack
 from spotweld._torchscript.sharing import Sharing
@@ -27,6 +27,10 @@ _STRUCTURAL = frozenset(
     f"prim::{name}"
     for name in "If Loop GetAttr SetAttr ListConstruct DictConstruct TupleConstruct CreateObject"
     " ListUnpack TupleUnpack RaiseException Uninitialized".split()
+)
+_MAY_BE_SPARSE = frozenset(
+    "prim::Param prim::GetAttr prim::Constant prim::TupleUnpack prim::TupleIndex prim::ListUnpack"
+    " prim::unchecked_cast aten::__getitem__ aten::coalesce aten::sparse_coo_tensor".split()
 )
 _SIMPLE_TYPES = {
     "TensorType": "Tensor",
@@ -184,6 +188,10 @@ class _Reader:
                 rest["callee"] = _Alone(graph, node)
         if kind not in _STRUCTURAL or kind in ("prim::RaiseException", "prim::ListUnpack"):
             rest["location"] = _location_of(node)
+        at = sparse_products.position_of_matrix(rest.get("schema", ""), len(inputs))
+        if at is not None and node.inputsAt(at).node().kind() in _MAY_BE_SPARSE:
+            plain = functools.partial(builder.add, kind, inputs, **rest)
+            return [sparse_products.add(builder, rest["schema"], inputs, lambda: plain()[0])]
         return builder.add(kind, inputs, node.outputsSize(), **rest)
 
     def _sort(self, of: Any, items: int, is_reversed: int | None = None) -> list[int]:

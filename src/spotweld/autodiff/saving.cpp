@@ -43,6 +43,7 @@ int64_t cost_to_recompute(const Graph& graph, const Node& node) {
   if (node.is<prim::Reduce>()) return capacity(count(graph[node.operands[0]]) * kReducedElement);
   if (const auto* contract = node.as<prim::Contract>())
     return capacity(count(node) * static_cast<double>(element_count(contract->summed)) * kTerm);
+  if (node.is<prim::SegmentIds>()) return capacity(count(node) * kTerm);
   if (node.is_routine())
     return capacity((count(node) + count(graph[node.operands[0]])) * kRoutineElement);
   if (node.is<prim::Gather>()) return capacity(count(node) * kMovedElement);

@@ -7,6 +7,8 @@
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
 #include "spotweld/ops/decompose.h"
+#include "spotweld/passes/constants.h"
+#include "spotweld/passes/segments.h"
 #include "spotweld/passes/simplify.h"
 #include "spotweld/support/table.h"
 
@@ -160,10 +162,17 @@ std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Off
     }
   }
   const bool takes_products = target.provides(kProductOp);
+  std::optional<Graph> current;
+  if (!taken.empty()) current = replace_calls(graph, taken, provided);
+  if (target.device() == kCpu && target.runs_here()) {
+    if (auto reduced = reduce_by_segments(current ? *current : graph)) current = std::move(reduced);
+  }
   bool has_routines = false;
   for (NodeId id = 0; id < graph.size(); ++id) has_routines |= graph[id].is_routine();
-  if (taken.empty() && !takes_products && !has_routines) return std::nullopt;
-  return rewrite(replace_calls(graph, taken, provided), [&](Graph& into, Node node) {
+  if (!current && !takes_products && !has_routines) return std::nullopt;
+  if (!current) current = replace_calls(graph, taken, provided);
+  return rewrite(*current, [&](Graph& into, Node node) {
+    if (node.is<prim::Loop>()) node = hoist_from_loop(into, std::move(node), target.limits());
     if (node.is_routine()) return call_routine(into, node, target, options, provided);
     const bool is_offered = takes_products && node.is<prim::Contract>();
     const auto call = is_offered ? offer_product(into, node, target, provided) : std::nullopt;

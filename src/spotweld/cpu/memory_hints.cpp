@@ -171,6 +171,7 @@ void add_memory_hints(Kernel& kernel, Schedule& schedule) {
   Hints hints(kernel, schedule);
   std::vector<Effect> prefetches;
   std::set<BufferId> looked_up;
+  const AxisSet segments = segment_axes(kernel);
   const auto prefetch = [&](Effect access) {
     access.kind = Effect::Kind::Prefetch;
     if (hints.is_stream(access, kLeastPrefetchedBytes))
@@ -178,7 +179,7 @@ void add_memory_hints(Kernel& kernel, Schedule& schedule) {
   };
   for (const ExprId id : live_exprs(kernel, ExprKind::Load)) {
     const ExprNode& load = kernel[id];
-    if (!load.operands.empty()) continue;
+    if (!load.operands.empty() || (load.axes & segments) != 0) continue;
     Effect access{Effect::Kind::Prefetch, load.id, load.axes, id, load.index, kNoExpr, load.dtype};
     prefetch(access);
     if (const int64_t step = hints.next_plane(access);

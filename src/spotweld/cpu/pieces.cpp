@@ -44,6 +44,7 @@ Pieces pieces_of(const Kernel& kernel, const Schedule& schedule) {
   const double refills = kWorkPerLocalByte * static_cast<double>(schedule.local_bytes);
   pieces.most_tasks = tasks_for(work, grains);
   pieces.most_pieces = tasks_for(work * kWorkPerTask / (kWorkPerTask + refills), grains);
+  pieces.is_uneven = segment_axes(kernel) != 0;
   return pieces;
 }
 

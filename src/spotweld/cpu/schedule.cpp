@@ -67,6 +67,7 @@ class Scheduler {
     static constexpr std::array kKinds{
         Kind{"narrow rows", &Scheduler::narrow_rows},
         Kind{"persistent", &Scheduler::persistent},
+        Kind{"segments", &Scheduler::segments},
         Kind{"scatter", &Scheduler::scatter},
         Kind{"outer reduction", &Scheduler::outer_reduction},
         Kind{"inner reduction", &Scheduler::inner_reduction},
@@ -189,6 +190,11 @@ class Scheduler {
     return kAccepted;
   }
 
+  /// Each row walks through its own entries, and keeps its totals in registers.
+  Objection segments() {
+    return segment_axes(kernel_) != 0 ? kAccepted : "the kernel reduces no segments";
+  }
+
   /// Each lane has its own total, and the loop walks down the columns.
   Objection outer_reduction() {
     const std::optional<AxisId> columns = vector_row_axis();
@@ -284,7 +290,8 @@ class Scheduler {
   /// short row would each wait for the one before.
   void fit_lanes_to_added_rows() {
     const std::optional<AxisId> axis = vector_row_axis();
-    if (!axis || colliding_axes(kernel_) == 0 || has_axis(colliding_axes(kernel_), *axis)) return;
+    const bool adds_rows = colliding_axes(kernel_) != 0 || segment_axes(kernel_) != 0;
+    if (!axis || !adds_rows || has_axis(colliding_axes(kernel_), *axis)) return;
     const int64_t extent = kernel_.axis(*axis).extent;
     while (schedule_.lanes > kTinyExtent && extent < schedule_.lanes) schedule_.lanes /= 2;
   }
@@ -299,7 +306,8 @@ class Scheduler {
       if (kernel_.volume(kernel_[id].bound) > kTinyExtent * kTinyExtent)
         in_long_passes |= kernel_[id].bound;
     }
-    bool is_inside_vector = false;
+    // Heads that are unrolled share one walk through a segment.
+    bool is_inside_vector = segment_axes(kernel_) != 0;
     for (const AxisId axis : memory_order(kernel_)) {
       const auto extent = static_cast<size_t>(kernel_.axis(axis).extent);
       if (has_axis(schedule_.vector_axes, axis)) {
@@ -333,6 +341,12 @@ class Scheduler {
     while (unroll > 1 && (work * (unroll - 1) > 9 * machine_.vector_registers ||
                           2 * totals * unroll > machine_.vector_registers)) {
       unroll /= 2;
+    }
+    // A tail would walk through the segment again for each vector, or take most of a short one.
+    for (const AxisId axis : members(segment_axes(kernel_) != 0 ? schedule_.vector_axes : 0)) {
+      while (unroll > 1 && (has_axis(segment_axes(kernel_), axis) ||
+                            kernel_.axis(axis).extent < int64_t{unroll} * schedule_.lanes))
+        unroll /= 2;
     }
     return unroll;
   }
@@ -394,7 +408,9 @@ class Scheduler {
       const double along_lanes = kernel_.volume(sum.bound & schedule_.vector_axes);
       const double lanes = std::min<double>(
           along_lanes, along_lanes < schedule_.width() ? schedule_.lanes : schedule_.width());
+      // Eager adds a segment up one by one too.
       return sum.fn == Fn::Add && sum.dtype == DType::F32 &&
+             (sum.bound & segment_axes(kernel_)) == 0 &&
              kernel_.volume(sum.bound) / lanes > kLongSum;
     });
   }

@@ -29,8 +29,11 @@ class CpuTarget final : public Target {
   }
 
   std::unique_ptr<Callee> routine(const Graph& graph, const Node& node) const override {
-    return node.is<prim::Scan>() ? cpu::make_scan(node)
-                                 : cpu::make_sort(node, graph[node.operands[0]]);
+    const Node& operand = graph[node.operands[0]];
+    if (node.is<prim::Scan>()) return cpu::make_scan(node);
+    if (node.is<prim::Sort>()) return cpu::make_sort(node, operand);
+    return node.is<prim::SegmentIds>() ? cpu::make_segment_ids(node, operand)
+                                       : cpu::make_counting_sort(node, operand);
   }
 
  private:

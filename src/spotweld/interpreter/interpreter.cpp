@@ -103,12 +103,11 @@ class NodeEvaluator {
     return totals;
   }
 
-  Elements operator()(const prim::Attention& /*attention*/) const {
-    fail(ErrorKind::Internal, "the interpreter runs attention as it was written");
-  }
+  Elements operator()(const prim::Attention& /*attention*/) const { return only_in_passes(); }
+  Elements operator()(const prim::Quantized& /*quantized*/) const { return only_in_passes(); }
 
-  Elements operator()(const prim::Quantized& /*quantized*/) const {
-    fail(ErrorKind::Internal, "the interpreter runs products as they were written");
+  [[noreturn]] static Elements only_in_passes() {
+    fail(ErrorKind::Internal, "the interpreter runs a graph as it was written, before any pass");
   }
 
   Elements operator()(const prim::Reshape& /*reshape*/) const { return operand(0); }
@@ -183,6 +182,18 @@ class NodeEvaluator {
     });
   }
 
+  Elements operator()(const prim::SegmentReduce& /*reduce*/) const { return only_in_passes(); }
+  Elements operator()(const prim::CountingSort& /*sort*/) const { return only_in_passes(); }
+
+  Elements operator()(const prim::SegmentIds& /*ids*/) const {
+    const Elements& pointers = operand(0);
+    int64_t run = 0;
+    return tabulate([&](const Dims& at, size_t) {
+      while (run + 2 < std::ssize(pointers) && pointers[run + 1].as_int() <= at[0]) ++run;
+      return run;
+    });
+  }
+
   Elements operator()(const prim::Loop& loop) const {
     const int64_t steps = node_.sizes[0];
     const int64_t width = std::ssize(operand(0));
@@ -192,16 +203,21 @@ class NodeEvaluator {
       for (int64_t k = 0; const Scalar x : operand(i)) x.store(address_of(first, x.dtype(), k++));
     }
     std::vector<int64_t> states(node_.count());
-    void* state = memory[0].data();
-    for (int64_t done = 0; done < steps; ++done) {
-      const int64_t step = loop.is_reversed ? steps - 1 - done : done;
-      std::vector<void*> arguments{state};
-      for (int i = 1; i < std::ssize(memory); ++i) {
-        const int64_t skipped = i <= loop.stepped ? std::ssize(operand(i)) / steps * step : 0;
-        arguments.push_back(address_of(memory[i].data(), graph_[node_.operands[i]].dtype, skipped));
+    const auto part_of = [&](int i, int64_t slice, int64_t count) {
+      return address_of(memory[i].data(), graph_[node_.operands[i]].dtype,
+                        slice * count / loop.parts);
+    };
+    for (int part = 0; part < loop.parts; ++part) {
+      void* state = part_of(0, part, width);
+      for (int64_t done = 0; done < steps; ++done) {
+        const int64_t slice = (loop.is_reversed ? steps - 1 - done : done) * loop.parts + part;
+        std::vector<void*> arguments{state};
+        for (int i = 1; i < std::ssize(memory); ++i)
+          arguments.push_back(
+              part_of(i, i <= loop.stepped ? slice : 0, std::ssize(operand(i)) / steps));
+        state = address_of(states.data(), node_.dtype, slice * width / loop.parts);
+        interpret(*loop.body, {arguments, {&state, 1}});
       }
-      state = address_of(states.data(), node_.dtype, step * width);
-      interpret(*loop.body, {arguments, {&state, 1}});
     }
     return tabulate([&](const Dims&, size_t number) {
       return Scalar::load(node_.dtype,

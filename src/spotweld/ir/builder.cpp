@@ -162,6 +162,10 @@ Value scan(const prim::Scan& how, Value x, Value factors) {
   return x.graph().add(std::move(node));
 }
 
+Value segment_ids(Value pointers, int64_t count) {
+  return pointers.graph().add({prim::SegmentIds{}, DType::I64, {count}, {pointers.id()}});
+}
+
 Value update(Value base, const std::vector<Value>& where, Value values, std::optional<Fn> combine) {
   std::vector<Value> operands{values};
   operands.insert(operands.end(), where.begin(), where.end());

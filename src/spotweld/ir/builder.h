@@ -40,6 +40,9 @@ Value update(Value base, const std::vector<Value>& where, Value values,
 /// See prim::Scan. `factors` has the sizes of `x`, if it is defined.
 Value scan(const prim::Scan& how, Value x, Value factors = {});
 
+/// See prim::SegmentIds.
+Value segment_ids(Value pointers, int64_t count);
+
 /// The positions that a View with this map reads in a tensor of `within`, one for each dimension.
 std::vector<Value> positions_of(Graph& graph, const prim::View& map, const Dims& sizes,
                                 const Dims& within);

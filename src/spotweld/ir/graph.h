@@ -146,7 +146,15 @@ struct Update {
   bool operator==(const Update&) const = default;
 };
 
-// Three routines. A routine is a step of its own in a plan, which finds its operands in memory.
+/// Combines runs of its first operand along dimension 0, in any order. The second operand holds i64
+/// pointers, which are clamped: run r is from pointer r up to pointer r + 1. The passes make these
+/// from scatters, and no other code meets one.
+struct SegmentReduce {
+  Fn combine;
+  bool operator==(const SegmentReduce&) const = default;
+};
+
+// The routines. A routine is a step of its own in a plan, which finds its operands in memory.
 
 /// The totals up to and including each element along `dim`, by Add, Mul, Min or Max, of f32, f64 or
 /// i64. The total of f32 is kept in f64. Add may have a second operand, by whose element the total
@@ -165,6 +173,19 @@ struct Sort {
   bool operator==(const Sort&) const = default;
 };
 
+/// For each of the node's i64 elements, the number of the run that it lies in. The operand has i64
+/// pointers, as a SegmentReduce's. If they do not rise from 0 to the node's size, it gives any
+/// runs.
+struct SegmentIds {
+  bool operator==(const SegmentIds&) const = default;
+};
+
+/// A stable counting sort of a vector of i64 keys, which are clamped. It gives the keys' positions
+/// in sorted order, and then the pointers to the run of each key. Only the passes meet one.
+struct CountingSort {
+  bool operator==(const CountingSort&) const = default;
+};
+
 /// The state after each step of a recurrence, along a new first dimension. The operands are the
 /// first state, then `stepped` tensors of which each step sees one slice, and then any that all
 /// steps see whole. The body takes those as contiguous arguments, and gives the next state.
@@ -172,6 +193,9 @@ struct Loop {
   std::shared_ptr<const Graph> body;
   int stepped;
   bool is_reversed;
+  /// The state, and each slice, is cut into so many equal parts along its first dimension. The body
+  /// sees one part of each, so the parts run apart from one another.
+  int parts = 1;
   bool operator==(const Loop&) const = default;
 };
 
@@ -226,8 +250,9 @@ struct Distinct {
 using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Iota, prim::Map, prim::Reduce, prim::View,
                  prim::Contract, prim::Attention, prim::Quantized, prim::Reshape, prim::Concat,
-                 prim::Gather, prim::Scatter, prim::Update, prim::Scan, prim::Sort, prim::Loop,
-                 prim::Check, prim::Call, prim::Project, prim::Custom, prim::Distinct>;
+                 prim::Gather, prim::Scatter, prim::Update, prim::SegmentReduce, prim::Scan,
+                 prim::Sort, prim::SegmentIds, prim::CountingSort, prim::Loop, prim::Check,
+                 prim::Call, prim::Project, prim::Custom, prim::Distinct>;
 
 struct Node {
   Primitive primitive;
@@ -245,7 +270,11 @@ struct Node {
     return std::holds_alternative<P>(primitive);
   }
   bool is_marker() const { return is<prim::Custom>() || is<prim::Distinct>(); }
-  bool is_routine() const { return is<prim::Scan>() || is<prim::Sort>() || is<prim::Loop>(); }
+  bool is_routine() const {
+    return is<prim::Scan>() || is<prim::Sort>() || is<prim::SegmentIds>() ||
+           is<prim::CountingSort>() || is<prim::Loop>();
+  }
+  bool reduces() const { return is<prim::Reduce>() || is<prim::SegmentReduce>(); }
   bool is_arbitrary() const { return is<prim::Constant>() && as<prim::Constant>()->is_arbitrary; }
   /// Of a Contract, an Attention or a Quantized, and otherwise null.
   const prim::Contract* product() const {

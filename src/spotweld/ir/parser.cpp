@@ -125,6 +125,7 @@ class GraphParser {
     }
     if (in_.accept("scan")) return bracketed([&] { return scan(); });
     if (in_.accept("sort")) return bracketed([&] { return prim::Sort{flag("stable")}; });
+    if (in_.accept("segment_ids")) return prim::SegmentIds{};
     if (in_.accept("loop")) return bracketed([&] { return loop(); });
     if (in_.accept("check")) return bracketed([&] { return check(); });
     return prim::Map{function("a primitive or a function")};
@@ -198,6 +199,8 @@ class GraphParser {
     prim::Loop loop{nullptr, number_below(kMostItems, "the count of stepped operands"), false};
     in_.expect(",");
     loop.is_reversed = flag("reversed");
+    next_field("parts");
+    loop.parts = number_below(kMostItems, "the count of parts");
     next_field("body");
     const Position at = here();
     const std::string body = in_.string();

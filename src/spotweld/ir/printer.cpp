@@ -58,9 +58,14 @@ struct PrimitiveName {
   std::string operator()(const prim::Sort& sort) const {
     return fmt::format("sort<stable={}>", sort.is_stable);
   }
+  std::string operator()(const prim::SegmentReduce& reduce) const {
+    return fmt::format("segment_reduce<{}>", info(reduce.combine).name);
+  }
+  std::string operator()(const prim::SegmentIds& /*ids*/) const { return "segment_ids"; }
+  std::string operator()(const prim::CountingSort& /*sort*/) const { return "counting_sort"; }
   std::string operator()(const prim::Loop& loop) const {
-    return fmt::format("loop<stepped={}, reversed={}, body={}>", loop.stepped, loop.is_reversed,
-                       text::quoted(to_text(*loop.body)));
+    return fmt::format("loop<stepped={}, reversed={}, parts={}, body={}>", loop.stepped,
+                       loop.is_reversed, loop.parts, text::quoted(to_text(*loop.body)));
   }
   std::string operator()(const prim::Check& check) const {
     return fmt::format("check<{}, before={}, after={}>",

@@ -162,13 +162,38 @@ class NodeVerifier {
            "the result has the wrong shape");
   }
 
+  void operator()(const prim::SegmentReduce& reduce) const {
+    result_dtype(reduce.combine, std::array{node_.dtype, node_.dtype});
+    Dims sizes = source(2).sizes;
+    expect(!sizes.empty() && sizes.size() == node_.rank(), "it needs the rank of its operand");
+    sizes[0] = length_of(graph_[node_.operands[1]]) - 1;
+    expect(sizes == node_.sizes, "the result has the wrong shape");
+  }
+
+  void operator()(const prim::SegmentIds& /*ids*/) const {
+    const int64_t pointers = length_of(source(1));
+    expect(pointers > (length_of(node_) > 0 ? 1 : 0), "it has too few pointers");
+  }
+
+  void operator()(const prim::CountingSort& /*sort*/) const {
+    expect(length_of(node_) > length_of(source(1)) + 1, "it has no room for pointers");
+  }
+
+  int64_t length_of(const Node& vector) const {
+    expect(vector.dtype == DType::I64 && vector.rank() == 1, "it needs vectors of i64");
+    return vector.sizes[0];
+  }
+
   void operator()(const prim::Loop& loop) const {
     const auto operands = std::ssize(node_.operands);
     const Graph& body = *loop.body;
     expect(node_.rank() > 0 && loop.stepped < operands && body.argument_count() <= operands,
            "it has too few dimensions or operands");
-    const Dims state(node_.sizes.begin() + 1, node_.sizes.end());
+    Dims state(node_.sizes.begin() + 1, node_.sizes.end());
     expect(source(node_.operands.size()).sizes == state, "the first state has another shape");
+    expect(loop.parts == 1 || (loop.parts > 1 && !state.empty() && state[0] % loop.parts == 0),
+           "its state cannot be cut into so many parts");
+    if (loop.parts > 1) state[0] /= loop.parts;
     std::vector<int64_t> counts;
     for (int i = 0; i < operands; ++i) {
       Dims sizes = graph_[node_.operands[i]].sizes;
@@ -176,7 +201,9 @@ class NodeVerifier {
         expect(!sizes.empty() && std::exchange(sizes[0], 1) == node_.sizes[0],
                "an operand has another number of steps");
       }
-      counts.push_back(element_count(sizes));
+      const int64_t parts = i <= loop.stepped ? loop.parts : 1;
+      expect(element_count(sizes) % parts == 0, "an operand cannot be cut into so many parts");
+      counts.push_back(element_count(sizes) / parts);
     }
     for (NodeId id = 0; id < body.size(); ++id) {
       const auto* input = body[id].as<prim::Input>();

@@ -68,6 +68,13 @@ AxisSet row_axes(const Kernel& kernel) {
   return rows;
 }
 
+AxisSet segment_axes(const Kernel& kernel) {
+  AxisSet axes = 0;
+  for (AxisId axis = 0; axis < kernel.axis_count(); ++axis)
+    axes |= kernel.axis(axis).usual_steps != 0 ? axis_set(axis) : 0;
+  return axes == 0 ? 0 : axes & used_axes(kernel);
+}
+
 int64_t count_adds(const Kernel& kernel) {
   return std::ranges::count(kernel.effects, Effect::Kind::Add, &Effect::kind);
 }

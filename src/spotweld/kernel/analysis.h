@@ -18,6 +18,9 @@ AxisSet used_axes(const Kernel& kernel);
 /// inside a row is a pass. In a pointwise kernel a row is one element.
 AxisSet row_axes(const Kernel& kernel);
 
+/// The axes whose limits are loaded. Their extents are only upper bounds, and may be far too high.
+AxisSet segment_axes(const Kernel& kernel);
+
 /// How many effects add to memory, as a scatter's do.
 int64_t count_adds(const Kernel& kernel);
 

@@ -97,13 +97,18 @@ std::optional<Expr> Kernel::fold(const ExprNode& node) {
   return std::nullopt;
 }
 
-AxisId Kernel::add_axis(int64_t extent, ExprId limit) {
+AxisId Kernel::add_axis(int64_t extent, ExprId limit, int64_t usual_steps) {
   const AxisId id = axis_count();
   if (id == kMaxAxes) fail(ErrorKind::Unsupported, "a kernel would need over {} loops", kMaxAxes);
-  axes_.push_back({extent, limit});
-  const ExprId variable = add({.kind = ExprKind::Axis, .dtype = DType::I64, .id = id}).id();
-  axes_.back().variable = variable;
+  axes_.push_back({extent, kNoExpr, usual_steps});
+  change_limit(id, limit);
   return id;
+}
+
+void Kernel::change_limit(AxisId id, ExprId limit) {
+  Axis& axis = axes_[static_cast<size_t>(id)];
+  axis.limit = limit;
+  axis.variable = add({.kind = ExprKind::Axis, .dtype = DType::I64, .id = id}).id();
 }
 
 Expr Kernel::constant(Scalar value) {
@@ -178,8 +183,10 @@ AxisSet Kernel::axes_of(const Index& index) const {
 
 double Kernel::volume(AxisSet set) const {
   double points = 1;
-  for (; set != 0; set &= set - 1)
-    points *= static_cast<double>(axis(std::countr_zero(set)).extent);
+  for (; set != 0; set &= set - 1) {
+    const Axis& each = axis(std::countr_zero(set));
+    points *= static_cast<double>(each.usual_steps != 0 ? each.usual_steps : each.extent);
+  }
   return points;
 }
 

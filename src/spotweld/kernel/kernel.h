@@ -34,6 +34,8 @@ struct Axis {
   int64_t extent;
   /// Where it stops, if not always at `extent`: the last block of a split axis is shorter.
   ExprId limit = kNoExpr;
+  /// If the limit is loaded, as a segment's length is: about how many steps that is. Otherwise 0.
+  int64_t usual_steps = 0;
   ExprId variable = kNoExpr;
 };
 
@@ -172,7 +174,9 @@ class Kernel {
   /// Appends the expression, unless it folds or an equal one exists. Inputs precede their users.
   Expr add(ExprNode node);
 
-  AxisId add_axis(int64_t extent, ExprId limit = kNoExpr);
+  AxisId add_axis(int64_t extent, ExprId limit = kNoExpr, int64_t usual_steps = 0);
+  /// The new limit reads other axes than the old one. The axis gets a new variable.
+  void change_limit(AxisId id, ExprId limit);
   /// The variable of an axis, as an index.
   Index along(AxisId id) const { return Index::of(axis(id).variable); }
 
@@ -188,7 +192,7 @@ class Kernel {
   Index index_of(ExprId id) const;
   Range range_of(const Index& index) const;
   AxisSet axes_of(const Index& index) const;
-  /// The number of points in these axes. Unrelated axes together can overflow an integer.
+  /// The usual number of points in these axes. Unrelated axes together can overflow an integer.
   double volume(AxisSet set) const;
 
   const ExprNode& operator[](ExprId id) const { return nodes_[id]; }

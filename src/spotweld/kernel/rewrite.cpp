@@ -73,7 +73,7 @@ bool walked_as_one(const Kernel& kernel, const std::vector<ExprId>& live, AxisId
 
 bool merge_one_pair(Kernel& kernel) {
   const std::vector<ExprId> live = live_exprs(kernel);
-  const auto axes = members(used_axes(kernel));
+  const auto axes = members(used_axes(kernel) & ~segment_axes(kernel));
   for (const AxisId outer : axes) {
     for (const AxisId inner : axes) {
       if (outer == inner || !walked_as_one(kernel, live, outer, inner)) continue;
@@ -97,7 +97,7 @@ Table<AxisId> copy_in_order(const Kernel& source, const std::vector<ExprId>& ord
     ExprNode node = redirect(copy, source[id], replaced);
     if (node.kind == ExprKind::Axis) {
       const Axis& axis = source.axis(node.id);
-      new_axis[node.id] = copy.add_axis(axis.extent, replaced(axis.limit));
+      new_axis[node.id] = copy.add_axis(axis.extent, replaced(axis.limit), axis.usual_steps);
       replacement[id] = copy.axis(new_axis[node.id]).variable;
     } else {
       renumber(node.bound);
@@ -149,6 +149,10 @@ void rewrite(Kernel& kernel, const Rule& rule) {
   Table<ExprId> replacement(kernel.size());
   const auto replaced = [&](ExprId id) { return replacement[id]; };
   for (const ExprId id : live_exprs(kernel)) {
+    const ExprId limit =
+        kernel[id].kind == ExprKind::Axis ? kernel.axis(kernel[id].id).limit : kNoExpr;
+    if (limit != kNoExpr && kernel[replaced(limit)].axes != kernel[limit].axes)
+      kernel.change_limit(kernel[id].id, replaced(limit));
     replacement[id] = rule(id, redirect(kernel, kernel[id], replaced)).id();
   }
   for (Effect& effect : kernel.effects) effect = redirect(kernel, effect, replaced);

@@ -42,6 +42,7 @@ bool is_transposed(const Kernel& kernel, const ExprNode& load, AxisId across, Ax
 }
 
 Expr Stager::stage(Expr value, AxisSet over, ExprFlag flag) {
+  if ((over & segment_axes(kernel_)) != 0) return value;
   // Where the rows are the vector's lanes, each slot holds a whole vector.
   const bool holds_vectors = (kernel_[value.id()].axes & ~over & vector_axes_) != 0;
   const int64_t slot = int64_t{byte_size(value.dtype())} * (holds_vectors ? width_ : 1);

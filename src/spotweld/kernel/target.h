@@ -120,7 +120,7 @@ class Target {
   /// last as long as the process, since recorded work may run again at any time.
   virtual Failure* watch(const std::vector<PlannedCheck>& /*checks*/) const { return nullptr; }
 
-  /// Runs a Scan or a Sort, on contiguous tensors. Null if the target cannot.
+  /// Runs any routine but a Loop, on contiguous tensors. Null if the target cannot.
   virtual std::unique_ptr<Callee> routine(const Graph& /*graph*/, const Node& /*node*/) const {
     return nullptr;
   }

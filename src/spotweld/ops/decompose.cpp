@@ -5,6 +5,7 @@
 #include "spotweld/ir/reproducer.h"
 #include "spotweld/ops/edges.h"
 #include "spotweld/ops/offer_recorder.h"
+#include "spotweld/ops/sampled_products.h"
 #include "spotweld/ops/split.h"
 #include "spotweld/ops/standalone.h"
 #include "spotweld/ops/table.h"
@@ -96,6 +97,7 @@ Decomposed decompose(const Program& program, std::span<const ArgumentSpec> argum
       decomposed.offers.push_back(std::move(*offer));
     } else {
       require_decomposable(call, options);
+      if (call.op == "index.Tensor") ops::sample_last_tensor(frame, program);
     }
     edges.note_uses(call);
     ++frame.call;

@@ -195,4 +195,37 @@ FrozenGraph hoist_constants(const Graph& graph, std::span<const int> constant_ar
   return Hoister(simple, constant_arguments, first_argument, limits, quantized_bits).run();
 }
 
+Node hoist_from_loop(Graph& graph, Node loop, const Limits& limits) {
+  auto& primitive = std::get<prim::Loop>(loop.primitive);
+  const NodeIds given = loop.operands;
+  std::vector<int> whole(given.size() - 1 - primitive.stepped);
+  std::iota(whole.begin(), whole.end(), primitive.stepped + 1);
+  FrozenGraph frozen =
+      hoist_constants(*primitive.body, whole, static_cast<int>(given.size()), limits);
+
+  for (const int argument : whole)
+    loop.operands[argument] = graph.constant(Scalar(0).to(graph[given[argument]].dtype)).id();
+  for (NodeId id = 0; id < frozen.graph.size(); ++id) {
+    const auto* input = frozen.graph[id].as<prim::Input>();
+    if (input != nullptr && input->argument < std::ssize(given))
+      loop.operands[input->argument] = given[input->argument];
+  }
+  for (const Graph& constant : frozen.constants) {
+    Table<NodeId> copies(constant.size());
+    for (NodeId id = 0; id < constant.size(); ++id) {
+      Node node = constant[id];
+      for (NodeId& operand : node.operands) operand = copies[operand];
+      if (const auto* input = constant[id].as<prim::Input>()) {
+        const Value memory(graph, given[input->argument]);
+        node.primitive = prim::View{{input->offset}, {input->strides}};
+        node.operands = {reshape(memory, {memory.count()}).id()};
+      }
+      copies[id] = graph.add(std::move(node)).id();
+    }
+    loop.operands.push_back(copies[constant.results()[0].node]);
+  }
+  primitive.body = std::make_shared<const Graph>(std::move(frozen.graph));
+  return loop;
+}
+
 }  // namespace spotweld

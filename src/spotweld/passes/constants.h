@@ -18,4 +18,8 @@ struct FrozenGraph {
 FrozenGraph hoist_constants(const Graph& graph, std::span<const int> constant_arguments,
                             int first_argument, const Limits& limits, int quantized_bits = 0);
 
+/// The same for the body of a prim::Loop, whose steps all see its last operands. Adds what is cut
+/// out to the graph, and gives the new loop. An operand that it no longer reads becomes one number.
+Node hoist_from_loop(Graph& graph, Node loop, const Limits& limits);
+
 }  // namespace spotweld

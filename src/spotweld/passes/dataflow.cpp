@@ -81,7 +81,7 @@ bool waits_for_reduction(const Graph& graph, const Group& group, UseId start) {
   for (std::vector<UseId> open{start}; !open.empty();) {
     const Use& use = group.uses[open.back()];
     open.pop_back();
-    if (graph[use.node].is<prim::Reduce>() && !use.loaded_from) return true;
+    if (graph[use.node].reduces() && !use.loaded_from) return true;
     for (const UseId operand : use.operands) {
       if (operand != kNoUse && std::exchange(seen[operand], 1) == 0 &&
           graph[group.uses[operand].node].count() == graph[use.node].count())

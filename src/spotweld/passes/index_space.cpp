@@ -28,7 +28,8 @@ Index IndexSpace::add_axis(int64_t extent) {
 Index IndexSpace::find_axis(int64_t extent, AxisSet taken) {
   for (const int id : axes_) {
     const Atom& axis = atoms_[id];
-    if (axis.range.high == extent - 1 && (normalize(axis.axes) & normalize(taken)) == 0) {
+    if (axis.range.high == extent - 1 &&
+        (normalize(axis.axes) & (normalize(taken) | segments_)) == 0) {
       return normalize(Index::of(id));
     }
   }
@@ -39,6 +40,22 @@ Index IndexSpace::add_loaded(int use, AxisSet axes, int64_t size) {
   if (size == 1) return 0;
   return intern(
       {.kind = Kind::Loaded, .range = {0, size - 1}, .axes = axes, .divisor = size, .use = use});
+}
+
+Index IndexSpace::add_entry(int begin_use, int end_use, AxisSet axes, int64_t size,
+                            int64_t usual_steps) {
+  for (int id = 0; id < atoms_.count(); ++id) {
+    const Atom& known = atoms_[id];
+    if (known.kind == Kind::Entry && known.use == begin_use && known.range.high == size - 1)
+      return Index::of(id);
+  }
+  const AxisSet own = axes_of({add_axis(std::max<int64_t>(usual_steps, 2))});
+  segments_ |= own;
+  return Index::of(atoms_.add({.kind = Kind::Entry,
+                               .range = {0, size - 1},
+                               .axes = axes | own,
+                               .use = begin_use,
+                               .end_use = end_use}));
 }
 
 Index IndexSpace::intern(const Atom& atom) {

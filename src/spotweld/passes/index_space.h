@@ -19,7 +19,7 @@ using Position = std::vector<Index>;
 class IndexSpace {
  public:
   struct Atom {
-    enum class Kind : uint8_t { Axis, Quotient, Remainder, Loaded };
+    enum class Kind : uint8_t { Axis, Quotient, Remainder, Loaded, Entry };
 
     Kind kind;
     Range range;
@@ -27,7 +27,9 @@ class IndexSpace {
     /// What is divided; never negative. For an axis that was split: its value in its parts.
     Index operand = {};
     int64_t divisor = 0;
-    int use = -1;  ///< For Loaded: the use that computes it.
+    /// For Loaded: the use that computes it. For Entry: that of the first pointer.
+    int use = -1;
+    int end_use = -1;  ///< For Entry: that of the next pointer.
   };
 
   struct Division {
@@ -42,6 +44,11 @@ class IndexSpace {
   Index find_axis(int64_t extent, AxisSet taken);
   /// A position that comes from data, kept below `size`.
   Index add_loaded(int use, AxisSet axes, int64_t size);
+  /// A position below `size` that runs from one loaded pointer up to another. It has an axis of its
+  /// own, whose atom comes just before it, and which takes about `usual_steps`.
+  Index add_entry(int begin_use, int end_use, AxisSet axes, int64_t size, int64_t usual_steps);
+  /// The axes of such positions.
+  AxisSet segment_axes() const { return segments_; }
 
   /// Rounds down.
   Division divide(const Index& index, int64_t divisor);
@@ -73,6 +80,7 @@ class IndexSpace {
   Table<Atom> atoms_;
   Table<int> axes_;
   AxisSet split_ = 0;
+  AxisSet segments_ = 0;
 };
 
 }  // namespace spotweld

@@ -24,7 +24,7 @@ class KernelBuilder {
         values_(group.uses.count()),
         axes_(space_.axis_count(), -1) {
     for (AxisId axis = 0; axis < space_.axis_count(); ++axis) {
-      if (space_.normalize(axis_set(axis)) != axis_set(axis)) continue;
+      if (space_.normalize(axis_set(axis)) != (axis_set(axis) & ~space_.segment_axes())) continue;
       axes_[axis] = kernel_.add_axis(space_.atom(space_.atom_of(axis)).range.high + 1);
     }
   }
@@ -106,6 +106,11 @@ class KernelBuilder {
     const bool is_one_op = node.origin >= 0 && node.origin == graph_[node.operands[0]].origin;
     return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over),
                           is_one_op ? ExprFlag::OwnTerms : ExprFlag::None);
+  }
+
+  Expr lower(const prim::SegmentReduce& reduce, const Use& use) {
+    lower(Index::of(space_.atom_of(std::countr_zero(use.reduced_over)) + 1));  // Makes the axis.
+    return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over));
   }
 
   /// The factor that tiles pack comes second.
@@ -230,6 +235,11 @@ class KernelBuilder {
         atom.range.high <= Scalar::highest(DType::I32).as_int()) {
       position = {kernel_, node.operands[0]};
     }
+    // A segment's loop only reads, and does little else, so it takes the cheapest way to stay
+    // inside.
+    if ((atom.axes & space_.segment_axes()) != 0 && position.dtype() == DType::I64)
+      return select(kernel_.in_range(kernel_.index_of(position.id()), atom.range.high + 1),
+                    position, 0);
     return fast_min(fast_max(position, 0), atom.range.high);
   }
 
@@ -245,6 +255,7 @@ class KernelBuilder {
     switch (atom.kind) {
       case Kind::Axis: return {kernel_, kernel_.axis(axes_[std::countr_zero(atom.axes)]).variable};
       case Kind::Loaded: return cast(clamped(atom), DType::I64);
+      case Kind::Entry: return entry(atom);
       default: break;
     }
     // Narrow division is several times faster, and vectorises.
@@ -254,6 +265,18 @@ class KernelBuilder {
     const Expr quotient = operand / atom.divisor;
     return cast(atom.kind == Kind::Quotient ? quotient : operand - quotient * atom.divisor,
                 DType::I64);
+  }
+
+  Expr entry(const IndexSpace::Atom& atom) {
+    const int64_t size = atom.range.high + 1;
+    const auto pointer = [&](UseId use) { return fast_min(fast_max(value_of(use), 0), size); };
+    const Expr begin = pointer(atom.use);
+    const Expr length = fast_max(pointer(atom.end_use) - begin, 0);
+    // An entry's own axis is newer than any segment that it lies in.
+    const auto own = static_cast<AxisId>(std::bit_width(atom.axes & space_.segment_axes()) - 1);
+    axes_[own] =
+        kernel_.add_axis(size, length.id(), static_cast<int64_t>(space_.volume(axis_set(own))));
+    return kernel_.affine(kernel_.index_of(begin.id()) + kernel_.along(axes_[own]));
   }
 
   AxisSet lower_axes(AxisSet axes) const {

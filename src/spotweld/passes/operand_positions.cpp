@@ -38,6 +38,20 @@ class OperandRequests {
     return {request_(node_.operands[0], inner)};
   }
 
+  std::vector<UseId> operator()(const prim::SegmentReduce& /*reduce*/) const {
+    IndexSpace& space = group_.space;
+    const UseId begin = request_(node_.operands[1], {position_[0]});
+    const UseId end = request_(node_.operands[1], {position_[0] + 1});
+    const int64_t entries = source().sizes[0];
+    Position inner = position_;
+    inner[0] = space.add_entry(begin, end, space.axes_of({position_[0]}), entries,
+                               ceil_div(entries, node_.sizes[0]));
+    const AxisSet outer = space.axes_of(position_);
+    group_.uses[id_].reduced_over = space.axes_of(inner) & ~outer;
+    if (group_.is_level(outer)) group_.add_level(space.axes_of(inner));
+    return {request_(node_.operands[0], inner), begin, end};
+  }
+
   std::vector<UseId> operator()(const prim::View& view) const {
     Position inner(view.starts.begin(), view.starts.end());
     for (size_t d = 0; d < inner.size(); ++d) {

@@ -18,6 +18,7 @@ constexpr double kRoundTripCost = 24;
 constexpr size_t kMostCopies = 16;
 constexpr int kMostComputedAtoms = 32;
 constexpr int64_t kSmallRatio = 64;
+constexpr int kMostScalarCost = 12;
 
 }  // namespace
 
@@ -127,12 +128,17 @@ bool Partitioner::is_best_inlined(NodeId id) const {
     if (group.is_for_tiles && !can_run_on_tiles(id, use)) return false;
     if (node.is<prim::Reshape>() && group.space.computed_atoms() > kMostComputedAtoms) return false;
     if (traits_[id].reduced != Reduced::No && !has_level_for(id, group, axes)) return false;
+    const bool is_in_segment = (axes & group.space.segment_axes()) != 0;
+    // What a segment's channels share is computed without vectors.
+    if (is_in_segment && group.is_shared(axes) && traits_[id].cost > kMostScalarCost) return false;
+    if (node.is<prim::SegmentReduce>() && (is_in_segment || group.scatters())) return false;
     const bool runs_once =
         traits_[id].reduced != Reduced::No || node.count() <= limits_.table_elements;
     const double once = group.space.volume(axes);
     evaluations +=
         runs_once || group.repeats_only_within_points(axes) ? once : group.evaluations(axes);
-    is_shared &= group.is_shared(axes) && group.space.volume(axes) <= count;
+    // The usual length of a segment is rounded up.
+    is_shared &= group.is_shared(axes) && (is_in_segment || once <= count);
   }
   if (node.is<prim::Reshape>()) return !is_small_beside_users(id);
   // Each piece of a Concat is asked for everywhere, but masked loads cost little.
@@ -221,7 +227,7 @@ void Partitioner::compute(UseRef use) {
   const bool needs_rows =
       reduced == Reduced::InChunks || (reduced == Reduced::ByRow && !group.is_level(axes));
   if (needs_rows && group.can_have_rows(axes)) group.set_rows(axes);
-  const bool is_broadcast = group.uses[use.use].is_broadcast && !graph_[id].is<prim::Reduce>();
+  const bool is_broadcast = group.uses[use.use].is_broadcast && !graph_[id].reduces();
   request_operands(graph_, group, use.use, [&](NodeId operand, Position position) {
     const bool grows = graph_[operand].count() < graph_[id].count();
     return request(use.group, operand, std::move(position), is_broadcast || grows);

@@ -75,9 +75,7 @@ class Partitioner {
   bool is_small_beside_users(NodeId id) const;
   bool has_level_for(NodeId id, const Group& group, AxisSet axes) const;
   bool is_read_in_a_pass(NodeId id, const Group& group) const;
-  bool stands_alone(NodeId id) const {
-    return nesting_ == Nesting::Stored && graph_[id].is<prim::Reduce>();
-  }
+  bool stands_alone(NodeId id) const { return nesting_ == Nesting::Stored && graph_[id].reduces(); }
   GroupId add_group(const Dims& sizes);
   UseRef add_sinks(NodeId id, const Site& site);
   GroupId add_copy(NodeId id, const Placement& from, std::span<const Placement> to);

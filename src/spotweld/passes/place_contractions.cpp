@@ -160,7 +160,7 @@ bool Partitioner::can_have_tiles(const Group& group) const {
   const auto is_obstacle = [&](const Use& use) {
     const Node& node = graph_[use.node];
     return !use.operands.empty() &&
-           (node.is<prim::Reduce>() || node.primitive == Primitive(prim::Map{Fn::Random}));
+           (node.reduces() || node.primitive == Primitive(prim::Map{Fn::Random}));
   };
   return !group.call && std::ranges::all_of(group.sinks, is_whole_store) &&
          std::ranges::none_of(group.uses, is_obstacle);
@@ -168,7 +168,7 @@ bool Partitioner::can_have_tiles(const Group& group) const {
 
 bool Partitioner::can_run_on_tiles(NodeId id, UseRef use) const {
   const Node& node = graph_[id];
-  if (node.is<prim::Reduce>() || traits_[id].reduced != Reduced::No ||
+  if (node.reduces() || traits_[id].reduced != Reduced::No ||
       node.primitive == Primitive(prim::Map{Fn::Random}))
     return false;
   const Group& group = groups_[use.group];

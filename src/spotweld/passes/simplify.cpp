@@ -38,13 +38,10 @@ class Simplifier {
 
   Value operand(const Node& node, size_t i) { return {graph_, node.operands[i]}; }
 
-  static Rewritten rewrite(prim::Constant& /*constant*/, Node& /*node*/) { return std::nullopt; }
-
-  static Rewritten rewrite(prim::Scan& /*scan*/, Node& /*node*/) { return std::nullopt; }
-  static Rewritten rewrite(prim::Sort& /*sort*/, Node& /*node*/) { return std::nullopt; }
-  static Rewritten rewrite(prim::Loop& /*loop*/, Node& /*node*/) { return std::nullopt; }
-  static Rewritten rewrite(prim::Call& /*call*/, Node& /*node*/) { return std::nullopt; }
-  static Rewritten rewrite(prim::Project& /*project*/, Node& /*node*/) { return std::nullopt; }
+  template <typename AsSimpleAsItGets>
+  static Rewritten rewrite(AsSimpleAsItGets& /*primitive*/, Node& /*node*/) {
+    return std::nullopt;
+  }
 
   static Rewritten rewrite(prim::Input& input, Node& node) {
     for (size_t d = 0; d < node.rank(); ++d) input.strides[d] *= node.sizes[d] == 1 ? 0 : 1;
@@ -136,11 +133,19 @@ class Simplifier {
       return add({prim::Input{input->argument, memory.steps[0], memory.starts[0]}, node.dtype,
                   node.sizes});
     }
-    return std::nullopt;
+    return source.is<prim::Concat>() ? view_of_one_layer(view, node) : std::nullopt;
   }
 
-  static Rewritten rewrite(prim::Attention& /*attention*/, Node& /*node*/) { return std::nullopt; }
-  static Rewritten rewrite(prim::Quantized& /*quantized*/, Node& /*node*/) { return std::nullopt; }
+  Rewritten view_of_one_layer(const prim::View& view, const Node& node) {
+    const Node stack = operand(node, 0).node();
+    const auto dim = static_cast<size_t>(stack.as<prim::Concat>()->dim);
+    const auto is_layer = [&](NodeId piece) { return graph_[piece].sizes[dim] == 1; };
+    if (view.steps[dim] != Dims(node.rank()) || !std::ranges::all_of(stack.operands, is_layer))
+      return std::nullopt;
+    prim::View inner = view;
+    const NodeId piece = stack.operands[std::exchange(inner.starts[dim], 0)];
+    return add({inner, node.dtype, node.sizes, {piece}});
+  }
 
   /// Afterwards a map moves along a loop only where its operand's value can change.
   Rewritten rewrite(prim::Contract& contract, Node& node) {
@@ -221,7 +226,7 @@ class Simplifier {
 
   Rewritten rewrite(prim::Check& /*check*/, Node& node) {
     const bool passes = constant_of(operand(node, 1).node()) == Scalar(true);
-    return passes ? Rewritten(operand(node, 0)) : std::nullopt;
+    return passes ? Rewritten(operand(node, 0)) : map_before_broadcast(node);
   }
 
   Graph& graph_;
@@ -317,10 +322,13 @@ Table<int> count_users(const Graph& graph) {
   return users;
 }
 
+Graph simplify_nodes(const Graph& graph, const ContractionRule& rule) {
+  return rewrite(
+      graph, [&](Graph& into, Node node) { return Simplifier(into, rule).add(std::move(node)); });
+}
+
 Graph simplify(const Graph& graph, const ContractionRule& rule) {
-  Graph simpler = graph.empty_copy();
-  Simplifier simplifier(simpler, rule);
-  rebuild(graph, simpler, [&](Node node) { return simplifier.add(std::move(node)); });
+  const Graph simpler = simplify_nodes(graph, rule);
   Graph pruned = graph.empty_copy();
   rebuild(
       simpler, pruned, [&](Node node) { return pruned.add(std::move(node)); },

@@ -13,11 +13,14 @@ using ContractionRule = std::function<std::optional<Value>(Graph&, const Node&)>
 ///
 ///   cast<f32>(cast<f64>(x: f32))  ->  x          view(input)       ->  input with other strides
 ///   x * 1                         ->  x          reduce(nothing)   ->  its identity
-///   f(broadcast(x), broadcast(y)) ->  broadcast(f(x, y))
+///   stack(x, y)[1]                ->  y          f(broadcast(x))   ->  broadcast(f(x))
 ///
 /// Afterwards every empty tensor is a constant, so later passes never meet an empty loop.
 /// A result may get other sizes, if each element stays at its address.
 Graph simplify(const Graph& graph, const ContractionRule& rule = {});
+
+/// The same, but results keep their sizes, and unneeded nodes may remain.
+Graph simplify_nodes(const Graph& graph, const ContractionRule& rule = {});
 
 /// Passes each node that a result or a check needs through `rule`, which adds its replacement to
 /// the new graph. The node's operands are already replaced.

@@ -130,7 +130,8 @@ std::vector<Kernel> split_reductions(Kernel kernel, Table<Buffer>& buffers, cons
   std::vector<AxisSet> passes;
   for (const ExprId id : live_exprs(kernel, ExprKind::Reduce)) {
     const ExprNode& node = kernel[id];
-    if (is_subset(node.axes, rows) && std::ranges::find(passes, node.bound) == passes.end()) {
+    if (is_subset(node.axes, rows) && (node.bound & segment_axes(kernel)) == 0 &&
+        std::ranges::find(passes, node.bound) == passes.end()) {
       passes.push_back(node.bound);
     }
   }

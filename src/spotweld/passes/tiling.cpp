@@ -9,7 +9,6 @@
 #include "spotweld/passes/attention.h"
 #include "spotweld/passes/cropping.h"
 #include "spotweld/passes/quantize.h"
-#include "spotweld/passes/sampled_products.h"
 #include "spotweld/passes/simplify.h"
 
 namespace spotweld {
@@ -126,7 +125,6 @@ Graph choose_contractions(const Graph& graph, const Limits& limits, bool finds_a
   Graph chosen = choose(graph);
   spelled_out = attention_with_shared_scores(chosen);
   if (!spelled_out.empty()) chosen = choose(graph);
-  if (const std::optional<Graph> sampled = sample_contractions(chosen)) chosen = choose(*sampled);
   const std::optional<Graph> cropped = crop_contractions(chosen);
   return cropped ? choose(*cropped) : std::move(chosen);
 }

@@ -41,7 +41,7 @@ Dims strides_of(const Graph& graph, const Node& node, const Table<Traits>& trait
     if (const std::optional<Dims> same = reshaped_strides(source, node.sizes)) return *same;
   }
   if (node.is<prim::Iota>() || node.is<prim::Reshape>() || node.is<prim::Gather>() ||
-      node.is<prim::Scatter>() || node.is_routine()) {
+      node.is<prim::Scatter>() || node.is<prim::SegmentReduce>() || node.is_routine()) {
     return contiguous_strides(node.sizes);
   }
   int64_t most = 0;
@@ -112,6 +112,10 @@ Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nest
       const Node& operand = graph[node.operands[0]];
       cost = (cost + 1) * std::min(operand.count() / node.count(), kCostCap);
       traits.reduced = classify(node, operand, traits.strides, limits, nesting);
+    }
+    if (node.is<prim::SegmentReduce>()) {
+      cost = kCostCap;
+      traits.reduced = Reduced::ByRow;
     }
     traits.cost = static_cast<int>(std::min(cost, kCostCap));
   }

@@ -22,10 +22,10 @@ struct Block {
   int64_t bytes = 0;
 };
 
-/// Blocks are taken and returned in nested order: a run's temporaries, then a kernel's local
-/// memory.
+/// Blocks are taken and returned in nested order: a run's temporaries, those of a loop's
+/// body, then a kernel's local memory.
 struct KeptBlocks {
-  std::array<Block, 2> blocks;
+  std::array<Block, 3> blocks;
   size_t taken = 0;
 
   KeptBlocks() = default;

@@ -22,7 +22,8 @@ void run_launch(const Launch& launch, KernelFunction function, std::span<void* c
                 std::span<Failure> failures, Threads& threads) {
   const Pieces& pieces = launch.pieces;
   const int tasks = pieces.most_tasks == 1 ? 1 : std::min(pieces.most_tasks, threads.count());
-  const int each = tasks == 1 ? 1 : std::clamp(pieces.most_pieces / tasks, 1, kMostPiecesPerTask);
+  const int most_each = pieces.is_uneven ? pieces.most_pieces : kMostPiecesPerTask;
+  const int each = tasks == 1 ? 1 : std::clamp(pieces.most_pieces / tasks, 1, most_each);
   const int count = tasks * each;
   // Each task has its progress and its local memory. Each piece has its own record of failures,
   // so that the first is reported whichever task met it.

@@ -62,6 +62,7 @@ struct Pieces {
   int most_pieces = 1;  ///< How many pieces it is worth.
   /// Each piece of a line repeats some work, so a line is cut only between two threads' shares.
   bool keeps_lines = false;
+  bool is_uneven = false;  ///< A few points may have most of the work, so pieces must be small.
 };
 
 /// A generated kernel on the CPU.

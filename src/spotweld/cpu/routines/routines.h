@@ -11,6 +11,8 @@ namespace spotweld::cpu {
 
 std::unique_ptr<Callee> make_scan(const Node& node);
 std::unique_ptr<Callee> make_sort(const Node& node, const Node& keys);
+std::unique_ptr<Callee> make_segment_ids(const Node& node, const Node& pointers);
+std::unique_ptr<Callee> make_counting_sort(const Node& node, const Node& keys);
 
 /// Calls `body(begin, end)` on shares of the lines. No line is cut, so no result depends on them.
 template <typename Body>

@@ -1,5 +1,7 @@
-// Running totals along one dimension.
+// Running totals along one dimension, and the way back from the totals that row pointers are.
 #include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/selection.h"
+#include "spotweld/ops/shaping.h"
 #include "spotweld/ops/statistics.h"
 
 namespace spotweld::ops {
@@ -67,6 +69,32 @@ Tensor logcumsumexp(const OpCall& op) {
   return op.result(shift + log(scan_along(op, Fn::Add, scaled, dim, factors)), x.dtype());
 }
 
+Value checked_pointers(const OpCall& op, const Tensor& pointers, int64_t entries) {
+  const Value given = pointers.value(DType::I64);
+  const Value at = op.graph().iota(given.count());
+  const Value before = pad(given, 0, 1, -1, 0);
+  const Value is_right = (given >= before) & (given <= entries) & ((at > 0) | eq(given, 0)) &
+                         ((at < given.count() - 1) | eq(given, entries));
+  op.check(at, is_right, ErrorKind::Runtime, op.flag(3) ? "column pointer " : "row pointer ",
+           fmt::format(" is wrong: they must rise from 0 to {}", entries));
+  return given;
+}
+
+/// (crow_indices, col_indices, out_int32, transpose)
+Tensor expand_pointers(const OpCall& op) {
+  op.require_cpu();
+  const Tensor pointers = op.tensor(0);
+  const Tensor others = op.tensor(1);
+  if (pointers.rank() != 1 || others.rank() != 1 || pointers.count() < 2)
+    fail(ErrorKind::Unsupported, "kernels take one matrix, with at least one row");
+  require_index_dtype(pointers);
+  require_index_dtype(others);
+  const Value ids = segment_ids(checked_pointers(op, pointers, others.count()), others.count());
+  std::vector rows{unsqueeze(ids, 0), unsqueeze(others.value(DType::I64), 0)};
+  if (op.flag(3)) std::swap(rows[0], rows[1]);
+  return op.result(concat(rows, 0), op.flag(2) ? DType::I32 : DType::I64);
+}
+
 }  // namespace
 
 void add_scans(Table& table) {
@@ -75,6 +103,7 @@ void add_scans(Table& table) {
   table.add({"cummax"}, [](const OpCall& op) { return running_extremes(op, Fn::Max); });
   table.add({"cummin"}, [](const OpCall& op) { return running_extremes(op, Fn::Min); });
   table.add({"logcumsumexp"}, logcumsumexp);
+  table.add({"_convert_indices_from_csr_to_coo"}, expand_pointers);
 }
 
 }  // namespace spotweld::ops
