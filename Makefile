@@ -141,7 +141,7 @@ fuzz-parsers:
 replay: build
 	SPOTWELD_GRAPH='$(GRAPH)' $(BUILD)/tests/cpp/spotweld_tests --gtest_filter='GraphText.Replays'
 
-BENCHMARKS := fusions engines products jobs deployment generation
+BENCHMARKS := fusions engines products jobs sparse_dense recurrences deployment generation
 CHOSEN := $(filter $(BENCHMARKS),$(firstword $(ARGS)))
 
 # Runs them all, or the one that ARGS begins with. For example: make bench ARGS="engines bert_base"

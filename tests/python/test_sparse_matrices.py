@@ -10,7 +10,7 @@ import spotweld
 from harness.agreement import counting
 from harness.contractions import aten_kernels
 from harness.gradients import derivatives, leaf
-from harness.scripting import trace
+from harness.scripting import script
 from spotweld._torch.sparse_matrix import parts_of
 
 pytestmark = [pytest.mark.own_target, pytest.mark.filterwarnings("ignore:Sparse")]
@@ -191,17 +191,17 @@ class Convolution(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("route", ["traced", "exported"])
+@pytest.mark.parametrize("route", ["scripted", "exported"])
 def test_under_jit(route, layout):
     model, b, x = Convolution(matrix(9, 9, layout)), matrix(9, 9, layout), leaf(9, 4)
-    make = torch.export.export if route == "exported" else trace
+    make = torch.export.export if route == "exported" else lambda model, args: script(model)
     jitted = spotweld.jit(make(model, (b, x)))
     for b in matrix(9, 9, layout), matrix(9, 9, layout, 5):
         sides = (lambda x, side=side, b=b: side(b, x) for side in (jitted, model))
         assert_close(*(derivatives(side, [x], 2 if layout == COO else 1) for side in sides))
     ran = aten_kernels(lambda: jitted(b, x))
     assert not ran & {"mm", "mv", "addmm", "_sparse_addmm", "index_add", "relu"}
-    if route == "traced":
+    if route == "scripted":
         assert_close(jitted(b.to_dense(), x), model(b, x))
 
 

@@ -19,9 +19,13 @@ constexpr std::string_view kText = R"(spotweld graph 2
   %one = i64[] constant<1>()
   %scanned = i64[4] scan<add, dim=0, reversed=true>(%x, %x)
   %places = i64[4] sort<stable=true>(%x)
-  %looped = i64[4] loop<stepped=1, reversed=false, body="spotweld graph 2 arguments 2 %s = i64[] input<0, strides=[], offset=0>() %t = i64[] input<1, strides=[], offset=0>() %n = i64[] sub(%t, %s) output<strides=[]>(%n) end">(%one, %x)
+  %looped = i64[4] loop<stepped=1, reversed=false, parts=1, body="spotweld graph 2 arguments 2 %s = i64[] input<0, strides=[], offset=0>() %t = i64[] input<1, strides=[], offset=0>() %n = i64[] sub(%t, %s) output<strides=[]>(%n) end">(%one, %x)
   %largest = i64[4] update<max>(%looped, %places, %x)
-  output<strides=[1]>(%scanned)
+  %steps = i64[3] iota()
+  %pointers = i64[3] mul(%steps, %steps)
+  %runs = i64[4] segment_ids(%pointers)
+  %marked = i64[4] add(%scanned, %runs)
+  output<strides=[1]>(%marked)
   output<strides=[1]>(%largest)
   end)";
 
@@ -37,7 +41,7 @@ TEST(Routines, RunFromTextAsTheInterpreterDoes) {
     const std::array<void*, 2> outputs{scanned.data(), largest.data()};
     Executable(graph, cpu_target(), {.interpret = is_interpreted})
         .run({arguments, outputs}, threads);
-    EXPECT_THAT(scanned, ElementsAre(18, 5, 4, 1));
+    EXPECT_THAT(scanned, ElementsAre(18, 6, 5, 2));
     EXPECT_THAT(largest, ElementsAre(3, 2, 3, 1));
   }
 }
@@ -49,6 +53,8 @@ TEST(Routines, SayWhatIsWrongInTheirText) {
       {"%places = i64[4]", "%places = i64[5]", "the wrong shape"},
       {"update<max>", "update<sub>", "cannot combine"},
       {"stepped=1", "stepped=2", "too few"},
+      {"parts=1", "parts=0", "so many parts"},
+      {"segment_ids(%pointers)", "segment_ids(%one)", "vectors of i64"},
       {"input<1, strides=[], offset=0>", "input<1, strides=[], offset=1>", "outside an operand"},
       {"%looped = i64[4]", "%looped = i64[5]", "another number of steps"},
       {"sub(%t, %s)", "loop<", "cannot have a loop"}};
