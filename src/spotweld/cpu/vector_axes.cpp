@@ -122,6 +122,13 @@ AxisSet choose_vector_axes(const Kernel& kernel, int lanes, int64_t table_elemen
   for (const AxisId axis : candidates) {
     if (kernel.axis(axis).limit != kNoExpr) barred |= kernel[kernel.axis(axis).limit].axes;
   }
+  // Segments are short, and a vector of lookups takes as long as so many single ones.
+  for (const AxisId axis : members(segment_axes(kernel))) {
+    const auto looks_up = [&](const Access& access) {
+      return !stride_along(kernel, access.index, axis);
+    };
+    if (std::ranges::any_of(accesses(kernel), looks_up)) barred |= axis_set(axis);
+  }
   AxisSet chosen = 0;
   while (true) {
     std::erase_if(candidates, [&](AxisId axis) { return has_axis(barred, axis); });

@@ -229,7 +229,11 @@ void unroll_axis(Kernel& kernel, AxisId axis) {
     }
   }
   for (const Effect& effect : std::exchange(kernel.effects, {})) {
-    for (int step = 0; step < (has_axis(effect.axes, axis) ? steps : 1); ++step) {
+    const bool differs = has_axis(effect.kind == Effect::Kind::Check
+                                      ? kernel[effect.ok].axes | kernel[effect.value].axes
+                                      : effect.axes,
+                                  axis);
+    for (int step = 0; step < (differs ? steps : 1); ++step) {
       kernel.effects.push_back(redirect(kernel, effect, at_step(step)));
       kernel.effects.back().axes &= ~axis_set(axis);
     }

@@ -95,6 +95,8 @@ class Group {
   Table<Use> uses;
   std::vector<Sink> sinks;
   int operations = 0;  ///< A measure of the code that it will take.
+  /// The positions that run through the segments of all rows, and so meet every entry.
+  std::vector<Index> whole_segments;
   bool has_running_sums = false;
   /// It is kept free of what cannot run on tiles, for the sake of a contraction.
   bool is_for_tiles = false;

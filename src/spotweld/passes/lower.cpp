@@ -32,8 +32,8 @@ class KernelBuilder {
   Kernel run(const Table<int>& failure_of) {
     for (const Sink& sink : group_.sinks) {
       const Use& use = group_.uses[sink.use];
-      const AxisSet axes = lower_axes(space_.axes_of(use.position));
       const Expr value = value_of(sink.target ? use.operands[0] : sink.use);
+      const AxisSet axes = lower_axes(space_.axes_of(use.position));
       if (sink.target) {
         kernel_.effects.push_back({Effect::Kind::Add, sink.placement->buffer, axes, value.id(),
                                    address(*sink.placement, *sink.target), kNoExpr, value.dtype()});

@@ -46,6 +46,8 @@ class OperandRequests {
     Position inner = position_;
     inner[0] = space.add_entry(begin, end, space.axes_of({position_[0]}), entries,
                                ceil_div(entries, node_.sizes[0]));
+    if (space.visits_once({position_[0]}, {node_.sizes[0]}))
+      group_.whole_segments.push_back(inner[0]);
     const AxisSet outer = space.axes_of(position_);
     group_.uses[id_].reduced_over = space.axes_of(inner) & ~outer;
     if (group_.is_level(outer)) group_.add_level(space.axes_of(inner));

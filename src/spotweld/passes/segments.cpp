@@ -79,8 +79,7 @@ std::optional<Segments> find_segments(Value keys, int64_t rows, const Node& scat
   Graph& graph = keys.graph();
   if (const Node& ids = keys.node();
       ids.is<prim::SegmentIds>() && graph[ids.operands[0]].count() == rows + 1) {
-    // Pointers that go back and forth would have each row visit every entry.
-    return Segments{scan({Fn::Max, 0}, {graph, ids.operands[0]}), {}};
+    return Segments{{graph, ids.operands[0]}, {}};
   }
   const int64_t entries = keys.count();
   const int64_t channels = scatter.count() / rows;
@@ -209,6 +208,9 @@ std::optional<Graph> reduce_by_segments(const Graph& graph) {
 
   bool has_changed = false;
   const Graph unchecked = rewrite(simplify_nodes(graph), [&](Graph& into, Node node) {
+    // Pointers that go back and forth would have each row visit every entry.
+    if (node.is<prim::SegmentIds>())
+      node.operands[0] = scan({Fn::Max, 0}, {into, node.operands[0]}).id();
     const bool passes = node.is<prim::Check>() && always_holds(into, into[node.operands[1]]);
     has_changed |= passes;
     return passes ? Value(into, node.operands[0]) : into.add(std::move(node));

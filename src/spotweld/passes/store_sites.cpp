@@ -48,9 +48,14 @@ bool Partitioner::is_small_fill(NodeId id) const {
 bool Partitioner::can_visit(NodeId id, const Site& site) const {
   const Group& group = groups_[site.group];
   if (group.is_for_tiles && (group.tiles || epilogues_[id] == Epilogue::Outside)) return false;
+  // Indices are then read from memory only once.
+  const bool checks_entries = graph_[id].is<prim::Check>() && demands_[id].placements.empty() &&
+                              site.position.size() == 1 &&
+                              std::ranges::count(group.whole_segments, site.position[0]) > 0 &&
+                              group.space.range_of(site.position[0]).high + 1 == graph_[id].count();
   return !group.call && group.sinks.size() < kMostSinks &&
          group.operations <= kMostOperations / 2 && group.space.axis_count() <= kMostAxes / 2 &&
-         group.space.visits_once(site.position, graph_[id].sizes);
+         (checks_entries || group.space.visits_once(site.position, graph_[id].sizes));
 }
 
 bool Partitioner::can_store(NodeId id, const Site& site) const {

@@ -12,6 +12,12 @@ namespace {
 
 constexpr size_t kStepsOfAModel = 16;
 
+/// A loop stands for many steps.
+bool is_a_model(const Plan& plan) {
+  const auto is_loop = [](const Step& step) { return step.name.starts_with("loop["); };
+  return plan.steps.size() >= kStepsOfAModel || std::ranges::any_of(plan.steps, is_loop);
+}
+
 using Addresses = SmallVector<void*, 32>;
 
 Addresses resolve(const Plan& plan, const Memory& memory, void* workspace) {
@@ -65,7 +71,7 @@ void run_plan(const Plan& plan, std::span<const Symbol> symbols, const Memory& m
     if (plan.outputs[i].argument == OutputSpec::kFresh)
       prefer_huge_pages(memory.outputs[i], plan.outputs[i].written_bytes);
   }
-  const Scratch workspace(plan.workspace_bytes, plan.steps.size() >= kStepsOfAModel);
+  const Scratch workspace(plan.workspace_bytes, is_a_model(plan));
   const Addresses addresses = resolve(plan, memory, workspace.data());
   std::vector<Failure> failures(plan.checks.size());
   int settled = 0;
