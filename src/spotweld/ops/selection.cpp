@@ -132,6 +132,15 @@ Selection Selection::through(const prim::View& map, const Dims& operand) const {
   return outer;
 }
 
+std::vector<Value> positions_with(Value index, size_t dim) {
+  const Dims sizes = index.sizes();
+  std::vector<Value> where;
+  where.reserve(sizes.size());
+  for (size_t d = 0; d < sizes.size(); ++d)
+    where.push_back(d == dim ? index : positions(index.graph(), sizes, d));
+  return where;
+}
+
 Tensor at_least_vector(const Tensor& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
 
 void require_index_dtype(const Tensor& index, ErrorKind kind) {
@@ -149,15 +158,14 @@ Selection select_slices(const OpCall& op, const Tensor& source, size_t dim, cons
 Selection select_along(const OpCall& op, const Tensor& source, size_t dim, const Tensor& index) {
   require_index_dtype(index);
   const Dims sizes = at_least_vector(index).sizes();
-  std::vector<Value> where;
   for (size_t d = 0; d < source.rank(); ++d) {
     if (sizes.size() != source.rank() || (d != dim && sizes[d] > source.size(d))) {
       reject("the index {} does not fit within {}, apart from dimension {}", to_string(index),
              to_string(source), dim);
     }
-    where.push_back(d == dim ? checked(op, index, 0, source, d, ErrorKind::Runtime)
-                             : positions(op.graph(), sizes, d));
   }
+  const Value position = checked(op, index, 0, source, dim, ErrorKind::Runtime);
+  const auto where = index.rank() == 0 ? std::vector{position} : positions_with(position, dim);
   Selection selection{index.sizes(), where};
   mask_unless_within(op, where[dim], source.size(dim), selection);
   return selection;
@@ -202,6 +210,24 @@ IndexedSelection select_indexed(const OpCall& op, const Tensor& x,
   for (size_t d = 0; !adjacent && d < x.rank(); ++d)
     selection.where[static_cast<size_t>(order[d])] = moved.where[d];
   return selection;
+}
+
+Selection select_under_mask(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Tensor mask = op.tensor(1);
+  std::vector<std::optional<Tensor>> indices = op.optional_tensors(2);
+  for (size_t d = 0; d < std::min(indices.size(), x.rank()); ++d) {
+    std::optional<Tensor>& index = indices[d];
+    if (!index) continue;
+    require_index_dtype(*index);
+    const Value within = minimum(maximum(index->value(DType::I64), -x.size(d)), x.size(d) - 1);
+    index = op.result(within, DType::I64);
+  }
+  const IndexedSelection selection = select_indexed(op, x, indices);
+  if (mask.dtype() != DType::Bool ||
+      broadcast_sizes(selection.sizes, mask.sizes()) != selection.sizes)
+    fail(ErrorKind::Unsupported, "the mask {} does not suit the indices", to_string(mask));
+  return {selection.sizes, selection.where, selection.is_valid};
 }
 
 }  // namespace spotweld::ops

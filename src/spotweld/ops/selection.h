@@ -25,6 +25,9 @@ struct Selection {
   Selection through(const prim::View& map, const Dims& operand) const;
 };
 
+/// The positions that are `index` along `dim`, and each element's own along the other dimensions.
+std::vector<Value> positions_with(Value index, size_t dim);
+
 /// A 0-d tensor counts as a vector of one element.
 Tensor at_least_vector(const Tensor& x);
 
@@ -44,5 +47,9 @@ struct IndexedSelection : Selection {
 /// As `x[i, :, j]`, for integer indices.
 IndexedSelection select_indexed(const OpCall& op, const Tensor& x,
                                 const std::vector<std::optional<Tensor>>& given);
+
+/// For the schemas that start (self, mask, indices). An index out of range moves to the nearest
+/// end, since the mask is expected to hide it.
+Selection select_under_mask(const OpCall& op);
 
 }  // namespace spotweld::ops

@@ -48,6 +48,11 @@ Table build_table() {
         add_scans,       add_sorts,          add_recurrences}) {
     add_family(table);
   }
+  for (const auto add_family :
+       {add_assemblies, add_distances, add_float_parts, add_order_statistics,
+        add_scatter_reductions, add_special_functions}) {
+    add_family(table);
+  }
   // These are made of the others.
   add_view_copies(table);
   add_foreach_ops(table);

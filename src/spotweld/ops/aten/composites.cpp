@@ -195,15 +195,6 @@ Tensor linalg_norm(const OpCall& op) {
   return norm_of(op, x, op.has(1) && !is_named ? op.scalar(1) : 2, op.integers(2), op.flag(3));
 }
 
-Tensor cdist(const OpCall& op) {
-  const Tensor a = op.tensor(0);
-  const Tensor b = op.tensor(1);
-  if (a.rank() < 2 || b.rank() < 2) reject("takes matrices, or stacks of them");
-  const Tensor gaps =
-      Composer(op)("sub.Tensor", {unsqueeze(a, a.rank() - 1), unsqueeze(b, b.rank() - 2)});
-  return norm_of(op, gaps, op.scalar(2), {-1}, false);
-}
-
 Tensor pairwise_distance(const OpCall& op) {
   Composer call(op);
   const Tensor gaps =
@@ -233,25 +224,6 @@ Tensor take_along_dim(const OpCall& op) {
   const Tensor from_start = call("where.self", {call("lt.Scalar", {index, 0}),
                                                 call("add.Scalar", {index, x.size(dim)}), index});
   return call("gather", {call("expand", {x, wide}), dim, call("expand", {from_start, sizes})});
-}
-
-/// Its operands after the input are pairs: the window, the dilation, the padding and the stride.
-Tensor im2col(const OpCall& op) {
-  const auto pair = [&](size_t i, size_t d) {
-    const Dims numbers = op.integers(i);
-    if (numbers.empty() || numbers.size() > 2)
-      reject("it takes one number or two for each setting");
-    return numbers[numbers.size() > 1 ? d : 0];
-  };
-  Composer call(op);
-  Tensor x =
-      call("constant_pad_nd", {op.tensor(0), Dims{pair(3, 1), pair(3, 1), pair(3, 0), pair(3, 0)}});
-  for (const size_t d : {0, 1}) {
-    const Tensor windows = call("unfold", {x, -2, (pair(1, d) - 1) * pair(2, d) + 1, pair(4, d)});
-    x = call("slice.Tensor", {windows, -1, {}, {}, pair(2, d)});
-  }
-  x = transposed(transposed(x, -4, -2), -3, -1);
-  return call("flatten.using_ints", {call("flatten.using_ints", {x, -5, -3}), -2, -1});
 }
 
 Tensor l1_loss(const OpCall& op) {
@@ -322,7 +294,6 @@ void add_composites(Table& table) {
     return call("sum.dim_IntList",
                 {call("mul.Tensor", {op.tensor(0), op.tensor(1)}), op.integers(2)});
   });
-  add({"cdist", "_cdist_forward"}, cdist);
   add({"pairwise_distance"}, pairwise_distance);
   add({"prelu"}, prelu);
   add({"isfinite"}, [](const OpCall& op) {
@@ -338,19 +309,8 @@ void add_composites(Table& table) {
         {call("erfc", {call("mul.Scalar", {op.tensor(0), -std::numbers::sqrt2 / 2})}), 0.5});
   });
   add({"take_along_dim"}, take_along_dim);
-  add({"im2col"}, im2col);
   add({"l1_loss"}, l1_loss);
   add({"_native_batch_norm_legit_functional"}, functional_batch_norm);
-  add({"_native_batch_norm_legit.no_stats"}, [](const OpCall& op) {
-    return Composer(op).all("native_batch_norm", {op.tensor(0),
-                                                  op.optional_tensor(1),
-                                                  op.optional_tensor(2),
-                                                  {},
-                                                  {},
-                                                  op.flag(3),
-                                                  op.scalar(4),
-                                                  op.scalar(5)});
-  });
 }
 
 }  // namespace spotweld::ops

@@ -43,7 +43,8 @@ class Convolution {
         is_transposed_(is_transposed) {
     require_same_dtype(input_, weight_);
     require_dtype(input_.dtype(), Takes::Numbers);
-    if (!is_float(input_.dtype())) op.decline("eager convolves integers by only some routes");
+    if (!is_float(input_.dtype()) && input_.dtype() != DType::I64)
+      op.decline("eager convolves narrow integers by only some routes");
     if ((!is_batched_ && input_.rank() != count + 1) || weight_.rank() != count + 2) {
       reject("needs an input of {} or {} dimensions and a weight of {}, but got {} and {}",
              count + 1, count + 2, count + 2, to_string(input_), to_string(weight_));

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "spotweld/ir/sampler.h"
+#include "spotweld/ops/composer.h"
 #include "spotweld/ops/elementwise.h"
 
 namespace spotweld::ops {
@@ -106,7 +107,11 @@ void add_dropout(Table& table) {
   }
   table.add({"native_dropout"}, native_dropout);
   table.add({"native_dropout_backward"}, [](const OpCall& op) {
-    return scale_kept(op, op.tensor(0), op.tensor(1), op.real(2));
+    const Tensor grad = op.tensor(0);
+    if (is_float(grad.dtype())) return scale_kept(op, grad, op.tensor(1), op.real(2));
+    op.require_cpu();
+    Composer call(op);
+    return call("mul.Scalar", {call("mul.Tensor", {grad, op.tensor(1)}), op.real(2)});
   });
 }
 

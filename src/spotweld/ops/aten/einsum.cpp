@@ -174,7 +174,23 @@ Tensor inner(const OpCall& op) {
   return tensordot(op, last, last);
 }
 
+constexpr Library kBilinear{"bilinear products"};
+
+/// (input1, input2, weight, bias)
 Tensor bilinear(const OpCall& op) {
+  constexpr int64_t kMostStored = 1 << 22;
+  const Tensor a = op.tensor(0);
+  const Tensor b = op.tensor(1);
+  const Tensor weight = op.tensor(2);
+  if (a.rank() == 0 || a.rank() != b.rank() || weight.rank() != 3 ||
+      !std::equal(a.sizes().begin(), a.sizes().end() - 1, b.sizes().begin()) ||
+      a.sizes().back() != weight.size(1) || b.sizes().back() != weight.size(2))
+    reject("the weight {} does not suit {} and {}", to_string(weight), to_string(a), to_string(b));
+  if (op.has(3) && op.tensor(3).sizes() != Dims{weight.size(0)})
+    fail(ErrorKind::Unsupported, "the bias is {}", to_string(op.tensor(3)));
+  for (size_t i = 1; i <= 3 && op.has(i); ++i) require_same_dtype(a, op.tensor(i));
+  if (b.count() * weight.size(0) > kMostStored)
+    op.decline("PyTorch needs less memory, since it makes one output feature at a time");
   const auto labelled = [&](size_t i, const char* subscripts) {
     return Labelled{op.tensor(i), parse_subscripts(subscripts, std::ssize(op.tensor(i).sizes()))};
   };
@@ -193,8 +209,8 @@ void add_einsum(Table& table) {
   add({"tensordot"},
       [](const OpCall& op) { return tensordot(op, op.integers(2), op.integers(3)); });
   add({"outer", "ger"}, [](const OpCall& op) { return tensordot(op, {}, {}); });
-  add({"inner", "vdot"}, inner);
-  add({"bilinear"}, bilinear);
+  add({"inner"}, inner);
+  table.add({"bilinear"}, bilinear, kBilinear);
 }
 
 }  // namespace spotweld::ops

@@ -62,7 +62,6 @@ Tensor arange(const OpCall& op, Scalar start, Scalar end, Scalar step) {
   const bool whole = !is_float(start.dtype()) && !is_float(end.dtype()) && !is_float(step.dtype());
   const DType dtype = op.dtype_or(op.operand_count() - 4, whole ? DType::I64 : op.default_dtype());
   require_dtype(dtype, Takes::Numbers);
-  if (!whole && !is_float(dtype)) fail(ErrorKind::Unsupported, "counts integers by float bounds");
 
   const double length = whole ? static_cast<double>(end.as_int() - start.as_int())
                               : end.as_double() - start.as_double();
@@ -72,6 +71,13 @@ Tensor arange(const OpCall& op, Scalar start, Scalar end, Scalar step) {
            to_string(step));
   }
   const Value iota = op.graph().iota(static_cast<int64_t>(std::ceil(steps)));
+  if (!whole && !is_float(dtype)) {
+    // Eager counts the steps with the numbers as they are, but truncates them for the elements.
+    op.require_cpu();
+    const Scalar stride = checked_cast(step, DType::I64);
+    if (stride.as_int() == 0) fail(ErrorKind::Unsupported, "counts integers by a fraction");
+    return op.result(iota * stride + checked_cast(start, DType::I64), dtype);
+  }
   const Value index = whole ? iota : cast(iota, DType::F64);
   const Value scaled = step.as_double() == 1 ? index : index * step;
   return op.result(start.as_double() == 0 && whole ? scaled : scaled + start, dtype);
@@ -83,10 +89,48 @@ Value evenly_spaced(const OpCall& op, DType dtype) {
   if (steps < 0) reject("the number of steps cannot be {}", steps);
   if (!is_float(dtype) || is_half(dtype))
     fail(ErrorKind::Unsupported, "eager rounds each step to {}", name_of(dtype));
-  const double step = steps > 1 ? (op.real(1) - op.real(0)) / static_cast<double>(steps - 1) : 0;
+  const auto end_at = [&](size_t i) {
+    const Tensor end = op.tensor(i);
+    if (end.rank() != 0) reject("an end must have no dimensions, but is {}", to_string(end));
+    return detach(end.value(DType::F64));
+  };
+  const Value first = end_at(0);
+  const Value last = end_at(1);
+  const Value step = steps > 1 ? (last - first) / (steps - 1) : first.constant_like(0);
   const Value index = cast(op.graph().iota(steps), DType::F64);
-  return select(index < std::max<int64_t>(steps / 2, 1), index * step + op.real(0),
-                (index - (steps - 1)) * step + op.real(1));
+  return select(index < std::max<int64_t>(steps / 2, 1), index * step + first,
+                (index - (steps - 1)) * step + last);
+}
+
+/// (row, col, offset, dtype). The upper triangle is the lower one of the matrix turned round.
+Tensor triangle_indices(const OpCall& op, bool is_lower) {
+  constexpr int64_t kMostExact = 1 << 24;  // For the root below.
+  const Dims sizes = checked_sizes({op.integer(0), op.integer(1)});
+  const int64_t rows = sizes[0];
+  const int64_t columns = sizes[1];
+  const DType dtype = op.dtype_or(3, DType::I64);
+  if (std::max(rows, columns) > kMostExact || (dtype != DType::I64 && dtype != DType::I32))
+    fail(ErrorKind::Unsupported, "gives {} positions in {}", name_of(dtype), to_string(sizes));
+  const int64_t given = std::clamp(op.integer(2), -rows, columns);
+  const int64_t offset = is_lower ? given : columns - rows - given;
+
+  // From the row `top` on, rows grow by one from `width` elements, until they are whole.
+  const int64_t top = std::clamp<int64_t>(-offset, 0, rows);
+  const int64_t width = std::clamp<int64_t>(offset + top + 1, 0, columns);
+  const int64_t growing = std::min(rows - top, columns - width);
+  const int64_t sloped = growing * (2 * width + growing - 1) / 2;
+  const int64_t count = sloped + (rows - top - growing) * columns;
+  if (count == 0) return op.result(op.graph().constant(0, {2, 0}), dtype);
+
+  const Value own = positions(op.graph(), {1, count}, 1);
+  const Value k = is_lower ? own : (count - 1) - own;
+  const int64_t odd = 2 * width - 1;
+  const Value r = cast((sqrt(cast(k * 8 + odd * odd, DType::F64)) - odd) * 0.5, DType::I64);
+  const Value row = select(k < sloped, r, (k - sloped) / columns + growing) + top;
+  const Value column = select(k < sloped, k - ((r * (r + odd)) >> 1), (k - sloped) % columns);
+  return op.result(
+      is_lower ? concat({row, column}, 0) : concat({(rows - 1) - row, (columns - 1) - column}, 0),
+      dtype);
 }
 
 Tensor eye(const OpCall& op, int64_t rows, int64_t columns) {
@@ -111,14 +155,18 @@ void add_factories(Table& table) {
             [](const OpCall& op) { return arange(op, op.scalar(0), op.scalar(1), 1); });
   table.add({"arange.start_step"},
             [](const OpCall& op) { return arange(op, op.scalar(0), op.scalar(1), op.scalar(2)); });
-  table.add({"linspace"}, [](const OpCall& op) {
-    const DType dtype = op.dtype_or(3, op.default_dtype());
-    return op.result(evenly_spaced(op, dtype), dtype);
-  });
+  table.add(
+      {"linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor"},
+      [](const OpCall& op) {
+        const DType dtype = op.dtype_or(3, op.default_dtype());
+        return op.result(evenly_spaced(op, dtype), dtype);
+      });
   table.add({"logspace"}, [](const OpCall& op) {
     const DType dtype = op.dtype_or(4, op.default_dtype());
     return op.result(pow(op.real(3), evenly_spaced(op, dtype)), dtype);
   });
+  table.add({"tril_indices"}, [](const OpCall& op) { return triangle_indices(op, true); });
+  table.add({"triu_indices"}, [](const OpCall& op) { return triangle_indices(op, false); });
   table.add({"eye"}, [](const OpCall& op) { return eye(op, op.integer(0), op.integer(0)); });
   table.add({"eye.m"}, [](const OpCall& op) { return eye(op, op.integer(0), op.integer(1)); });
 }

@@ -1,5 +1,6 @@
 // Ops that read at positions held in other tensors.
 #include "spotweld/ir/derivative.h"
+#include "spotweld/ops/dependence.h"
 #include "spotweld/ops/elementwise.h"
 #include "spotweld/ops/selection.h"
 #include "spotweld/ops/shaping.h"
@@ -89,10 +90,22 @@ Tensor index(const OpCall& op) {
   return op.result(selection.read(x.value()), x.dtype(), selection.strides);
 }
 
+/// (self, mask, indices, fill)
+Tensor index_under_mask(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Selection selection = select_under_mask(op);
+  refuse_large_half_table(op, x, selection);
+  return op.result(
+      select(op.tensor(1).value(), selection.read(x.value()), op.parameter(3, x.dtype())),
+      x.dtype());
+}
+
 Tensor take(const OpCall& op) {
   const Tensor x = op.tensor(0);
   if (op.tensor(1).dtype() != DType::I64)
     reject("the index must be i64, but is {}", to_string(op.tensor(1)));
+  if (op.tensor(1).count() == 0)
+    return op.result(depending_on(op.tensor(1).value(x.dtype()), {x.value()}), x.dtype());
   const Selection selection = select_indexed(op, reshaped(x, {x.count()}), {op.tensor(1)});
   refuse_large_half_table(op, x, selection);
   return op.result(selection.read(reshape(x.value(), {x.count()})), x.dtype());
@@ -116,6 +129,7 @@ void add_indexing(Table& table) {
   table.add({"gather"}, gather_along);
   table.add({"index_select"}, index_select);
   table.add({"index.Tensor"}, index);
+  table.add({"_unsafe_masked_index"}, index_under_mask);
   table.add({"take"}, take);
   table.add({"one_hot"}, one_hot);
 }

@@ -1,5 +1,6 @@
 // The losses that PyTorch does not build from other ops, and cross entropy, which fuses best whole.
 #include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/selection.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/statistics.h"
 
@@ -113,6 +114,32 @@ Tensor soft_margin_loss(const OpCall& op) {
   return reduced(op, 2, Elementwise(op, {op.tensor(0)}, Takes::Floats).result(loss));
 }
 
+/// (input, target, p, margin, weight, reduction)
+Tensor multi_margin_loss(const OpCall& op) {
+  const Tensor input = op.tensor(0);
+  const Tensor target = op.tensor(1);
+  if (op.real(2) != 1 && op.real(2) != 2) reject("p must be 1 or 2, but is {}", op.real(2));
+  if (input.rank() > 2 || input.count() == 0 || !is_float(input.dtype()) || is_half(input.dtype()))
+    fail(ErrorKind::Unsupported, "eager may not take {}", to_string(input));
+  const int64_t classes = at_least_vector(input).sizes().back();
+  const Tensor rows = reshaped(input, {input.count() / classes, classes});
+  if (target.dtype() != DType::I64 || target.rank() > 1 || target.count() != rows.size(0))
+    reject("{} needs one i64 class for each row, but got {}", to_string(input), to_string(target));
+  const Selection right = select_along(op, rows, 1, reshaped(target, {rows.size(0), 1}));
+  const Value x = rows.operand();
+  const Value gap = op.parameter(3, x.dtype()) - right.read(x) + x;
+  const Value is_other = ne(positions(op.graph(), rows.sizes(), 1), right.where[1]);
+  const Value excess = select(is_other & (gap > 0), gap, 0);
+  Value losses = sum(op.real(2) == 1 ? excess : excess * excess, dim_set(1)) / classes;
+  if (const auto weight = op.optional_tensor(4)) {
+    require_same_dtype(input, *weight);
+    if (weight->rank() > 1 || weight->count() != classes)
+      reject("the weight is {}, but there are {} classes", to_string(*weight), classes);
+    losses = losses * detach(gather(at_least_vector(*weight).operand(), {right.where[1]}));
+  }
+  return reduced(op, 5, op.result(reshape(losses, target.sizes()), input.dtype()));
+}
+
 /// The operands (input, target, weight, reduction, ignore_index) of a loss over classes.
 /// Values keep the class dimension, with size 1 where they do not vary along it.
 class ClassLoss {
@@ -200,13 +227,7 @@ class ClassLoss {
     return target_.operand();
   }
 
-  Value pick(Value x, Value index) const {
-    std::vector<Value> where;
-    for (size_t d = 0; d < x.rank(); ++d) {
-      where.push_back(d == dim_ ? index : positions(op_.graph(), index.sizes(), d));
-    }
-    return gather(x, where);
-  }
+  Value pick(Value x, Value index) const { return gather(x, positions_with(index, dim_)); }
 
   Value sum_over_classes(Value x) const { return sum(weights_ ? x * *weights_ : x, dim_set(dim_)); }
 
@@ -232,6 +253,7 @@ void add_losses(Table& table) {
   table.add({"huber_loss"}, huber_loss);
   table.add({"binary_cross_entropy"}, binary_cross_entropy);
   table.add({"binary_cross_entropy_with_logits"}, binary_cross_entropy_with_logits);
+  table.add({"multi_margin_loss"}, multi_margin_loss);
   table.add({"soft_margin_loss"}, soft_margin_loss);
   table.add({"nll_loss_forward", "nll_loss2d_forward"},
             [](const OpCall& op) { return ClassLoss(op).negative_log_likelihood(); });

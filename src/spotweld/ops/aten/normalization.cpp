@@ -1,7 +1,9 @@
 // Layer, RMS, group, batch and instance norm.
+#include <algorithm>
 #include <limits>
 
 #include "spotweld/ir/derivative.h"
+#include "spotweld/ops/dependence.h"
 #include "spotweld/ops/elementwise.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/statistics.h"
@@ -125,10 +127,11 @@ Parameter per_channel(const OpCall& op, size_t i, const Tensor& x) {
   return along(*parameter, 1, x.rank());
 }
 
-Tensor with_channels(const OpCall& op) {
+Tensor with_channels(const OpCall& op, bool takes_empty_batch = false) {
   Tensor x = op.tensor(0);
-  if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
   if (x.rank() < 2) reject("needs at least 2 dimensions, but got {}", to_string(x));
+  if (std::ranges::count(x.sizes().begin() + (takes_empty_batch ? 1 : 0), x.sizes().end(), 0) > 0)
+    fail(ErrorKind::Unsupported, "the input is empty");
   return x;
 }
 
@@ -160,7 +163,7 @@ bool follows_convolution(const Graph& graph, NodeId id) {
 }
 
 Results group_norm(const OpCall& op, int64_t groups, size_t parameters, double eps) {
-  const Tensor x = with_channels(op);
+  const Tensor x = with_channels(op, /*takes_empty_batch=*/true);
   if (groups <= 0 || x.size(1) % groups != 0) {
     reject("cannot split the channels of {} into {} groups", to_string(x), groups);
   }
@@ -293,6 +296,38 @@ Results batch_norm(const OpCall& op) {
   return {norm.output(by, format), saved(by.mean), saved(by.inverse_deviation)};
 }
 
+/// An empty input leaves the running statistics alone.
+Tensor batch_norm_output(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  if (x.count() > 0) return batch_norm(op).tensors.front();
+  std::vector<Value> parameters;
+  for (size_t i = 1; i <= 4; ++i) {
+    if (!op.has(i)) continue;
+    const Tensor given = op.tensor(i);
+    const bool is_learnt = i <= 2;
+    if (given.sizes() != Dims{x.rank() > 1 ? x.size(1) : 0} || !is_float(x.dtype()) ||
+        (is_learnt && given.count() == 0))
+      fail(ErrorKind::Unsupported, "{} does not suit the empty input", to_string(given));
+    if (is_learnt) parameters.push_back(given.operand());
+  }
+  return op.result(depending_on(x.value(), parameters), x.dtype());
+}
+
+/// For the forms whose schemas lack these operands at that position.
+Results batch_norm_with(const OpCall& op, size_t position, std::initializer_list<Operand> missing) {
+  Call whole = op.call();
+  whole.operands.insert(whole.operands.begin() + static_cast<ptrdiff_t>(position), missing);
+  return batch_norm(op.with(whole));
+}
+
+/// Its last result is memory that only a GPU's library uses.
+Results batch_norm_with_update(const OpCall& op) {
+  op.require_cpu();
+  Results results = batch_norm_with(op, 5, {{Scalar(true)}});
+  results.tensors.push_back(op.result(op.graph().constant(0, {0}), DType::U8));
+  return results;
+}
+
 Tensor instance_norm(const OpCall& op) {
   RunningNorm norm(op);
   // Eager saves copies of what it only reads, so the originals may change before the backward pass.
@@ -321,12 +356,12 @@ void add_normalizations(Table& table) {
             }));
   table.add_mutating({"native_batch_norm", "_native_batch_norm_legit"}, batch_norm,
                      updates_statistics);
-  table.add({"_native_batch_norm_legit_no_training"}, [](const OpCall& op) {
-    Call evaluating = op.call();
-    evaluating.operands.emplace(evaluating.operands.begin() + 5)->value = Scalar(false);
-    return batch_norm(op.with(evaluating));
-  });
-  table.add_mutating({"batch_norm"}, output_of(batch_norm), updates_statistics);
+  table.add({"_native_batch_norm_legit_no_training"},
+            [](const OpCall& op) { return batch_norm_with(op, 5, {{Scalar(false)}}); });
+  table.add({"_native_batch_norm_legit.no_stats"},
+            [](const OpCall& op) { return batch_norm_with(op, 3, {Operand(), Operand()}); });
+  table.add_mutating({"_batch_norm_with_update"}, batch_norm_with_update);
+  table.add_mutating({"batch_norm"}, batch_norm_output, updates_statistics);
   table.add_mutating({"instance_norm"}, instance_norm, updates_statistics);
 }
 

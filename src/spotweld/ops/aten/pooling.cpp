@@ -3,6 +3,7 @@
 
 #include "spotweld/ir/derivative.h"
 #include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/selection.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/statistics.h"
 
@@ -46,11 +47,10 @@ Value adaptive_windows(Value x, size_t dim, const Sweep& sweep, Scalar fill) {
 
 /// Adds each value at its flat position among the dimensions from `first` on.
 Value unpool(Value values, Value flat, const Dims& sizes, size_t first) {
-  std::vector<Value> where;
-  for (size_t d = 0; d < first; ++d) where.push_back(positions(values.graph(), values.sizes(), d));
+  std::vector<Value> where = positions_with(cast(flat, DType::I64), first);
+  where.resize(first + 1);
   Dims merged(sizes.begin(), sizes.begin() + static_cast<ptrdiff_t>(first));
   merged.push_back(element_count(sizes) / element_count(merged));
-  where.push_back(cast(flat, DType::I64));
   return reshape(scatter_add(values, where, merged), sizes);
 }
 
@@ -68,13 +68,15 @@ class Pooling {
       fail(op.name().starts_with("adaptive_avg") ? ErrorKind::Value : ErrorKind::Runtime,
            "needs {} or {} dimensions, but got {}", rank + 1, rank + 2, to_string(x_));
     }
-    if (x_.count() == 0 || !is_float(x_.dtype())) {
-      fail(ErrorKind::Unsupported, "pools only floats, and at least one: got {}", to_string(x_));
-    }
-    // Each of eager's 3-D kernels has its own idea of layouts and of 16-bit floats.
-    if (rank == 3 && (!is_contiguous(x_.layout()) || is_half(x_.dtype()))) {
-      fail(ErrorKind::Unsupported, "pools volumes only if they are contiguous f32 or f64");
-    }
+    if (std::ranges::count(x_.sizes().begin() + (first_ - 1), x_.sizes().end(), 0) > 0)
+      fail(ErrorKind::Unsupported, "only the batch may be empty, but got {}", to_string(x_));
+    if (!takes_dtype()) fail(ErrorKind::Unsupported, "eager may not take {}", to_string(x_));
+    if (!is_float(x_.dtype())) op.require_cpu();
+    if (rank < 3) return;
+    // On a GPU, each of eager's 3-D kernels has its own idea of layouts and of 16-bit floats.
+    if (!is_contiguous(x_.layout()) || is_half(x_.dtype())) op.require_cpu();
+    if (first_ == 1 && is_max_pool() && !is_contiguous(x_.layout()) && adjacent_channels() > 1)
+      fail(ErrorKind::Unsupported, "the input is a channels-last volume with no batch");
   }
 
   /// For the schemas that start (self, kernel_size, stride, padding).
@@ -87,7 +89,8 @@ class Pooling {
       const int64_t room = sweep.size + 2 * sweep.padding - (sweep.taps - 1) * sweep.dilation - 1 +
                            (ceil_mode ? sweep.stride - 1 : 0);
       if (std::min({sweep.taps, sweep.stride, sweep.dilation}) <= 0 || sweep.padding < 0 ||
-          sweep.padding > sweep.taps / 2 || room < 0) {
+          sweep.padding > sweep.taps / 2 || room < 0 ||
+          (op_.name() == "avg_pool3d" && sweep.size < sweep.taps)) {
         reject("no windows of {} with stride {}, padding {} and dilation {} suit {}",
                to_string(taps), to_string(strides), to_string(paddings), to_string(dilations),
                to_string(x_));
@@ -121,8 +124,8 @@ class Pooling {
 
   Tensor maxima() const {
     if (adjacent_channels() >= kVectorOfChannels) refuse_large_scatter();
-    Value largest = reduce_windows(Fn::Max, Scalar::lowest(DType::F64));
-    if (op_.graph().keeps_markers()) {
+    Value largest = reduce_windows(Fn::Max, lowest());
+    if (op_.graph().keeps_markers() && x_.count() > 0) {
       const auto rule = [first = first_](Value grad, Value /*y*/, std::span<const Value> inputs) {
         return std::vector{unpool(grad, inputs[1], inputs[0].sizes(), first), Value()};
       };
@@ -149,6 +152,16 @@ class Pooling {
   }
 
  private:
+  bool is_max_pool() const { return op_.name().starts_with("max"); }
+
+  bool takes_dtype() const {
+    if (is_float(x_.dtype())) return !is_half(x_.dtype()) || op_.name() != "avg_pool3d";
+    return x_.dtype() == DType::I64 && op_.name() != "max_pool1d" &&
+           (is_max_pool() || op_.name().starts_with("avg"));
+  }
+
+  Scalar lowest() const { return Scalar::lowest(compute_dtype(x_.dtype())); }
+
   Dims per_dim(const Dims& given) const {
     const size_t rank = x_.rank() - first_;
     require_moderate(given);
@@ -200,7 +213,7 @@ class Pooling {
     return x;
   }
 
-  Value padded_below() const { return windows(x_.operand(), Scalar::lowest(DType::F64)); }
+  Value padded_below() const { return windows(x_.operand(), lowest()); }
 
   /// The last NaN of a window, or else the first of its largest elements.
   Value winners() const {
@@ -243,8 +256,8 @@ class Pooling {
   }
 
   Dims result_strides(Dims sizes) const {
-    if (first_ < 2 || sweeps_.size() == 3) return contiguous_strides(sizes);
-    if (sweeps_.size() == 2) return format_strides(sizes, suggested_format(x_.layout()));
+    if (first_ < 2 || (sweeps_.size() == 3 && !is_max_pool())) return contiguous_strides(sizes);
+    if (sweeps_.size() > 1) return format_strides(sizes, suggested_format(x_.layout()));
     // Eager pools a line as an image of height 1.
     sizes.insert(sizes.begin() + 2, 1);
     Dims strides = format_strides(sizes, suggested_format(unsqueeze(x_, 2).layout()));

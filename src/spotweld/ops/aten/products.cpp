@@ -4,7 +4,8 @@
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/derivative.h"
 #include "spotweld/ops/dependence.h"
-#include "spotweld/ops/promotion.h"
+#include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/shaping.h"
 #include "spotweld/ops/table.h"
 
 namespace spotweld::ops {
@@ -50,26 +51,54 @@ Decomposition product(Ranks ranks) {
 }
 
 /// (self, a, b, beta, alpha). With a beta of 0, `self` is not read, so its NaNs are not passed on.
-Value scaled_sum(const OpCall& op, Ranks ranks) {
+Tensor scaled_sum(const OpCall& op, Value y) {
   const Tensor self = op.tensor(0);
-  Value y = product_of(op.tensor(1), op.tensor(2), ranks);
   require_same_dtype(self, op.tensor(1));
   if (broadcast_sizes(y.sizes(), self.sizes()) != y.sizes())
     reject("cannot add {} to a product of sizes {}", to_string(self), to_string(y.sizes()));
   const DType dtype = y.dtype();
-  if (!is_float(dtype) && (is_float(op.dtype_of_number(3)) || is_float(op.dtype_of_number(4))))
-    fail(ErrorKind::Unsupported, "scales integers by a float");
   if (op.real(4) == 0) fail(ErrorKind::Unsupported, "eager's kernels differ on an alpha of 0");
   if (op.real(4) != 1) y = y * op.parameter(4, dtype);
-  if (op.real(3) == 0) return depending_on(y, {self.operand()});
-  return y + (op.real(3) == 1 ? self.operand() : self.operand() * op.parameter(3, dtype));
+  if (op.real(3) == 0) return op.result(depending_on(y, {self.operand()}), self.dtype());
+  return op.result(y + (op.real(3) == 1 ? self.operand() : self.operand() * op.parameter(3, dtype)),
+                   self.dtype());
 }
 
 void add_scaled_sum(Table& table, std::string_view name, Ranks ranks) {
   table.add(
       {name},
-      [ranks](const OpCall& op) { return op.result(scaled_sum(op, ranks), op.tensor(0).dtype()); },
+      [ranks](const OpCall& op) {
+        return scaled_sum(op, product_of(op.tensor(1), op.tensor(2), ranks));
+      },
       kProducts);
+}
+
+/// The batch joins the dimension that is summed.
+Tensor add_batch_of_products(const OpCall& op) {
+  const Tensor a = op.tensor(1);
+  const Tensor b = op.tensor(2);
+  if (a.rank() != 3 || b.rank() != 3 || a.size(0) != b.size(0) || a.size(2) != b.size(1))
+    reject("cannot multiply the batches {} and {}", to_string(a), to_string(b));
+  const int64_t depth = a.size(0) * a.size(2);
+  return scaled_sum(op, product_of(reshaped(transposed(a, 0, 1), {a.size(1), depth}),
+                                   reshaped(b, {depth, b.size(2)}), {2, 2}));
+}
+
+/// (self, vec1, vec2, beta, alpha)
+Tensor add_outer_product(const OpCall& op) {
+  const Tensor a = op.tensor(1);
+  const Tensor b = op.tensor(2);
+  if (a.rank() != 1 || b.rank() != 1)
+    reject("needs two vectors, but got {} and {}", to_string(a), to_string(b));
+  const Tensor self = op.tensor(0).view(expanded(op.tensor(0).layout(), {a.size(0), b.size(0)}));
+  const Elementwise x(op, {self, unsqueeze(a, 1), b}, Takes::All);
+  for (const size_t i : {3, 4}) {
+    const DType given = op.dtype_of_number(i);
+    if (given == DType::Bool ? x.dtype() != given : is_float(given) && !is_float(x.dtype()))
+      reject("cannot scale {} by {}", name_of(x.dtype()), to_string(op.scalar(i)));
+  }
+  const Value outer = x.parameter_at(4) * x[1] * x[2];
+  return x.result(op.real(3) == 0 ? depending_on(outer, {x[0]}) : x.parameter_at(3) * x[0] + outer);
 }
 
 Tensor linear_op(const OpCall& op) {
@@ -99,13 +128,15 @@ Tensor byte_product(const OpCall& op) {
 void add_products(Table& table) {
   table.add({"_int_mm"}, byte_product, kProducts);
   table.add({"matmul"}, product({}), kProducts);
-  table.add({"dot"}, product({1, 1}), kProducts);
+  table.add({"dot", "vdot"}, product({1, 1}), kProducts);
   table.add({"mv"}, product({2, 1}), kProducts);
   table.add({"mm"}, product({2, 2}), kProducts);
   table.add({"bmm"}, product({3, 3}), kProducts);
   add_scaled_sum(table, "addmv", {2, 1});
   add_scaled_sum(table, "addmm", {2, 2});
   add_scaled_sum(table, "baddbmm", {3, 3});
+  table.add({"addbmm"}, add_batch_of_products, kProducts);
+  table.add({"addr"}, add_outer_product);
   table.add({"linear"}, linear_op, kProducts);
 }
 

@@ -1,5 +1,6 @@
 // Random tensors. No operand can hold a generator, so a call that names one never arrives here.
 #include <cmath>
+#include <numbers>
 
 #include "spotweld/ir/sampler.h"
 #include "spotweld/ops/elementwise.h"
@@ -66,6 +67,29 @@ Value exponential(const OpCall& op, size_t first, Sampler& sampler, DType dtype)
   if (!(rate > 0)) reject("the rate must be positive, but is {}", rate);
   if (!is_float(dtype)) reject("needs a float dtype, but got {}", name_of(dtype));
   return sampler.exponential(compute_dtype(dtype)) * (1 / rate);
+}
+
+Value log_normal(const OpCall& op, size_t first, Sampler& sampler, DType dtype) {
+  if (!(op.real(first + 1) > 0))
+    reject("the deviation must be positive, but is {}", op.real(first + 1));
+  return exp(normal(op, first, sampler, dtype));
+}
+
+Value cauchy(const OpCall& op, size_t first, Sampler& sampler, DType dtype) {
+  const double scale = op.real(first + 1);
+  if (!(scale > 0)) reject("sigma must be positive, but is {}", scale);
+  if (!is_float(dtype)) reject("needs a float dtype, but got {}", name_of(dtype));
+  // In f64 the tails reach as far as eager's do.
+  const Value angle = (sampler.uniform(DType::F64) - 0.5) * std::numbers::pi;
+  return fma(call(Fn::Tan, angle), scale, op.real(first));
+}
+
+/// The number of trials up to the first success.
+Value geometric(const OpCall& op, size_t first, Sampler& sampler, DType dtype) {
+  const double p = op.real(first);
+  if (!(p > 0 && p < 1)) reject("the probability must be above 0 and below 1, but is {}", p);
+  require_dtype(dtype, Takes::Numbers);
+  return ceil(sampler.exponential(DType::F64) * (-1 / std::log1p(-p)));
 }
 
 Value bernoulli(const OpCall& op, size_t first, Sampler& sampler, DType /*dtype*/) {
@@ -185,6 +209,10 @@ void add_random_ops(Table& table) {
 
   table.add({"exponential"}, replacing_first(exponential));
   table.add_mutating({"exponential_"}, filling_first(exponential));
+
+  table.add_mutating({"log_normal_"}, filling_first(log_normal));
+  table.add_mutating({"cauchy_"}, filling_first(cauchy));
+  table.add_mutating({"geometric_"}, filling_first(geometric));
 
   table.add({"bernoulli"}, replacing_first(bernoulli, 0, MemoryFormat::Contiguous));
   table.add({"bernoulli.p"}, replacing_first(bernoulli, 1, MemoryFormat::Contiguous));

@@ -130,16 +130,19 @@ Tensor pad_from_edges(const OpCall& op, Border border) {
   Value value = x.value();
   for (const auto [dim, before, after] : margins) {
     const int64_t size = x.size(dim);
-    if (size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0) <= 0 || is_hollow) {
+    const int64_t total = size + before + after;
+    const int64_t left = size + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
+    if (size == 0 || total <= 0 || is_hollow || (left <= 0 && border == Border::Reflect)) {
       fail(ErrorKind::Unsupported, "crops a whole dimension, or pads an empty one");
     }
     if (border == Border::Reflect && std::max(before, after) >= size) {
       reject("cannot reflect {} elements of dimension {} of {}", std::max(before, after), dim,
              to_string(x));
     }
-    const int64_t head = std::max<int64_t>(before, 0);
-    const int64_t tail = std::max<int64_t>(after, 0);
-    const Value kept = slice(value, dim, head - before, size + (before - head) + (after - tail));
+    const int64_t head = std::clamp<int64_t>(before, 0, total);
+    const int64_t tail = std::clamp<int64_t>(after, 0, total);
+    const Value kept =
+        slice(value, dim, std::clamp<int64_t>(-before, 0, size - 1), total - head - tail);
     value = border == Border::Reflect
                 ? join({reversed(value, dim, 1, head), kept,
                         reversed(value, dim, size - 1 - tail, tail)},
@@ -212,7 +215,10 @@ Tensor rotate(const OpCall& op) {
 Tensor shuffled(const OpCall& op, size_t kept, const Dims& parts, const Dims& order,
                 const Dims& joined) {
   const Tensor x = op.tensor(0);
-  if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
+  // For an empty input, eager's other shuffles give it back with its sizes unchanged.
+  if (x.count() == 0 && op.name() != "pixel_shuffle" &&
+      (op.name() != "pixel_unshuffle" || op.integer(1) != 1))
+    fail(ErrorKind::Unsupported, "the input is empty");
   Dims split(x.sizes().begin(), x.sizes().begin() + static_cast<ptrdiff_t>(kept));
   Dims sizes = split;
   Dims moves(kept);

@@ -68,6 +68,16 @@ Tensor average(const OpCall& op) {
   return r.result(mean(r.x.value(compute_dtype(dtype)), r.dims), dtype);
 }
 
+Tensor average_of_numbers(const OpCall& op) {
+  const Reduction r(op);
+  const DType dtype = op.dtype_or(3, r.x.dtype());
+  require_dtype(r.x.dtype(), Takes::Floats);
+  require_dtype(dtype, Takes::Floats);
+  const Value x = r.x.operand(dtype);
+  const Value count = cast(sum(cast(~is_nan(x), DType::I64), r.dims), x.dtype());
+  return r.result(sum(select(is_nan(x), 0, x), r.dims) / count, dtype);
+}
+
 Tensor sum_to_size(const OpCall& op) {
   Tensor x = op.tensor(0);
   const Dims sizes = op.integers(1);
@@ -262,7 +272,7 @@ Tensor distance(const OpCall& op) {
 Tensor trace(const OpCall& op) {
   const Tensor x = op.tensor(0);
   if (x.rank() != 2) reject("needs a matrix, but got {}", to_string(x));
-  if (x.dtype() == DType::Bool || is_half(x.dtype()))
+  if (x.dtype() == DType::Bool)
     fail(ErrorKind::Unsupported, "eager may not take {}", name_of(x.dtype()));
   const auto& [sizes, strides, offset] = x.layout();
   const Tensor diagonal =
@@ -278,6 +288,7 @@ void add_reductions(Table& table) {
   table.add({"prod", "prod.dim_int"}, [](const OpCall& op) { return accumulate(op, Fn::Mul); });
   table.add({"nansum"}, [](const OpCall& op) { return accumulate(op, Fn::Add, true); });
   table.add({"mean", "mean.dim"}, average);
+  table.add({"nanmean"}, average_of_numbers);
   table.add({"sum_to_size"}, sum_to_size);
   table.add({"any", "any.dim", "any.dims"}, [](const OpCall& op) { return quantify(op, Fn::Or); });
   table.add({"all", "all.dim", "all.dims"}, [](const OpCall& op) { return quantify(op, Fn::And); });

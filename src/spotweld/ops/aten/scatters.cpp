@@ -1,10 +1,10 @@
-// Ops that add, reduce or assign at positions held in other tensors, or under a mask.
+// Ops that add or assign at positions held in other tensors, or under a mask.
 #include <algorithm>
 
 #include "spotweld/ops/dependence.h"
 #include "spotweld/ops/elementwise.h"
 #include "spotweld/ops/patch.h"
-#include "spotweld/ops/selection.h"
+#include "spotweld/ops/scattering.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/statistics.h"
 
@@ -13,30 +13,8 @@ namespace {
 
 enum class Change : uint8_t { Add, Assign };
 
-bool is_in_place(const OpCall& op) { return op.name().ends_with('_'); }
-
 /// 16-bit floats are added up in float32, and bools in an integer that cannot wrap to zero.
 DType total_dtype(DType dtype) { return dtype == DType::Bool ? DType::I64 : compute_dtype(dtype); }
-
-void require_no_overlap(const OpCall& op, const Tensor& source) {
-  const Tensor x = op.tensor(0);
-  if (!is_in_place(op) || &x.storage() != &source.storage() ||
-      are_disjoint(x.layout(), source.layout())) {
-    return;
-  }
-  fail(is_dense(x.layout()) && is_dense(source.layout()) ? ErrorKind::Runtime
-                                                         : ErrorKind::Unsupported,
-       "the input {} overlaps the tensor written to, {}. Clone it first", to_string(source),
-       to_string(x));
-}
-
-/// The op's result: its first operand with these contents, or else a new tensor.
-Tensor finish(const OpCall& op, Value contents, const Dims& strides) {
-  Tensor x = op.tensor(0);
-  if (!is_in_place(op)) return op.result(contents, x.dtype(), strides);
-  op.write(x, contents);
-  return x;
-}
 
 /// Changes the selected elements of the first operand, or of a copy with these strides.
 Tensor scatter(const OpCall& op, Change change, const Selection& selection, Value values,
@@ -74,18 +52,6 @@ Tensor scatter(const OpCall& op, Change change, const Selection& selection, Valu
   return finish(op, touched == 0 ? depending_on(contents, {values}) : contents, strides);
 }
 
-/// The part of the source that has an index, or all of it if there is none.
-Tensor source_for(const OpCall& op, const Tensor& index) {
-  Tensor source = at_least_vector(op.tensor(3));
-  require_same_dtype(op.tensor(0), source);
-  require_no_overlap(op, source);
-  if (index.count() == 0) return source;
-  if (!std::ranges::equal(index.sizes(), source.sizes(), std::less_equal()))
-    reject("the index {} does not fit within the source {}", to_string(index), to_string(source));
-  for (size_t d = 0; d < source.rank(); ++d) source = narrow(source, d, 0, index.size(d));
-  return source;
-}
-
 /// The source may be a number.
 Tensor scatter_along(const OpCall& op, Change change) {
   const Tensor x = op.tensor(0);
@@ -104,80 +70,6 @@ Tensor scatter_along(const OpCall& op, Change change) {
   const Selection selection = select_along(op, at_least_vector(x), dim, index);
   return scatter(op, change, selection, change == Change::Add ? source.operand() : source.value(),
                  strides);
-}
-
-/// Equal extremes share their gradient. As in eager, an element of the base that equals the result
-/// counts among them even if it is not included.
-Value with_extreme_gradient(Value result, Value base, Value values, const Selection& selection,
-                            size_t dim, bool includes_base) {
-  const auto rule = [dim, includes_base](Value grad, Value y, std::span<const Value> inputs) {
-    std::vector<Value> where(y.rank(), inputs[2]);
-    for (size_t d = 0; d < y.rank(); ++d) {
-      if (d != dim) where[d] = positions(y.graph(), inputs[2].sizes(), d);
-    }
-    const Value in_base = cast(eq(inputs[0], y), grad.dtype());
-    const Value in_values = cast(eq(inputs[1], gather(y, where)), grad.dtype());
-    const Value share = grad / (in_base + scatter_add(in_values, where, y.sizes()));
-    const Value own = in_base * share;
-    return std::vector{includes_base ? own : update(own, where, own.constant_like(0)),
-                       in_values * gather(share, where), Value()};
-  };
-  return with_derivative(result, {base, values, selection.where[dim]}, rule);
-}
-
-/// (self, dim, index, src, reduce, include_self)
-Tensor scatter_reduce(const OpCall& op) {
-  static const std::map<std::string, Fn> combines{
-      {"sum", Fn::Add}, {"mean", Fn::Add}, {"prod", Fn::Mul}, {"amax", Fn::Max},
-      {"max", Fn::Max}, {"amin", Fn::Min}, {"min", Fn::Min}};
-  const Tensor x = op.tensor(0);
-  const Tensor index = op.tensor(2);
-  const size_t dim = wrap_dim(op.integer(1), x.rank());
-  if (!combines.contains(op.text(4))) reject("there is no reduction called {}", op.text(4));
-  const Fn combine = combines.at(op.text(4));
-  const bool is_mean = op.text(4) == "mean";
-  const bool includes_base = op.flag(5);
-  op.require_cpu();
-  if (x.rank() == 0 || index.rank() == 0 || index.count() == 0 || x.dtype() == DType::Bool ||
-      (is_mean && !is_float(x.dtype())) || (combine == Fn::Mul && op.graph().keeps_markers()))
-    fail(ErrorKind::Unsupported, "kernels do not cover this case of {}", op.text(4));
-  if (is_in_place(op) && Storage::dwarfs(x.count(), index.count()))
-    op.decline("changes a small part of a large tensor");
-  require_no_overlap(op, index);
-  const Selection selection = select_along(op, x, dim, index);
-  const Value values = source_for(op, index).operand();
-  const auto total_of = [&](Value base, Value terms) {
-    if (!includes_base)
-      base = selection.assign_to(base, base.constant_like(identity_of(combine, base.dtype())));
-    return combine == Fn::Add ? selection.add_to(base, terms)
-                              : update(base, selection.where, terms, combine);
-  };
-  Value result = total_of(x.operand(), values);
-  if (is_mean) {
-    const Value one = values.constant_like(1);
-    result = result / total_of(broadcast(one, x.sizes()), one);
-  } else if (combine == Fn::Min || combine == Fn::Max) {
-    result = with_extreme_gradient(result, x.operand(), values, selection, dim, includes_base);
-  }
-  return finish(op, result, contiguous_strides(x.sizes()));
-}
-
-/// The slices that index_add and index_copy change. A bad index raises `kind`.
-Selection select_for_source(const OpCall& op, ErrorKind kind) {
-  const Tensor x = op.tensor(0);
-  const size_t dim = wrap_dim(op.integer(1), x.rank());
-  const Tensor index = at_least_vector(op.tensor(2));
-  const Tensor source = op.tensor(3);
-  if (index.rank() != 1) fail(ErrorKind::Index, "the index is {}, not a vector", to_string(index));
-  require_same_dtype(x, source);
-  require_no_overlap(op, index);
-  require_no_overlap(op, source);
-  Selection selection = select_slices(op, at_least_vector(x), dim, index, kind);
-  if (source.rank() != x.rank() || at_least_vector(source).sizes() != selection.sizes) {
-    reject("{} indices along dimension {} of {} need a source of shape {}, but got {}",
-           index.count(), dim, to_string(x), to_string(selection.sizes), to_string(source));
-  }
-  return selection;
 }
 
 Tensor index_add(const OpCall& op) {
@@ -214,9 +106,15 @@ Tensor index_fill(const OpCall& op) {
   if (index.rank() != 1) reject("the index is {}, not a vector", to_string(index));
   const Tensor line = without_dims(at_least_vector(x), ~dim_set(dim));
   if (x.count() == 0) fail(ErrorKind::Unsupported, "has nothing to index");
-  const Value fill = op.parameter(3, x.dtype());
-  if (is_in_place(op)) {
-    require_no_overlap(op, index);
+  if (op.is_tensor(3)) {
+    const Tensor value = op.tensor(3);
+    if (value.rank() != 0) reject("the value must have no dimensions, but is {}", to_string(value));
+    if (value.dtype() != x.dtype()) fail(ErrorKind::Unsupported, "mixes dtypes");
+  }
+  const Value fill = op.is_tensor(3) ? op.tensor(3).value() : op.parameter(3, x.dtype());
+  require_no_overlap(op, index);
+  // A slice that is named twice must pass its gradient to the value only once.
+  if (is_in_place(op) && !(op.is_tensor(3) && op.graph().keeps_markers())) {
     std::vector<std::optional<Tensor>> indices(dim);
     indices.emplace_back(index);
     return scatter(op, Change::Assign, select_indexed(op, at_least_vector(x), indices), fill, {});
@@ -225,19 +123,23 @@ Tensor index_fill(const OpCall& op) {
   const Value counts = select_indexed(op, line, {index}).add_to(none, none.constant_like(1));
   Dims sizes(x.rank(), 1);
   if (x.rank() > 0) sizes[dim] = line.count();
-  return op.result(select(reshape(counts, sizes) > 0, fill, x.value()), x.dtype(),
-                   copy_strides(x.layout()));
+  return finish(op, select(reshape(counts, sizes) > 0, fill, x.value()), copy_strides(x.layout()));
 }
 
-/// x[mask] = value, the one indexed assignment that needs no scatter.
+/// x[mask] = value, with the same value for each slice: the one such op that needs no scatter.
 Value put_where(const OpCall& op, Tensor mask, const Tensor& value) {
   const Tensor x = op.tensor(0);
   if (std::ranges::mismatch(mask.sizes(), x.sizes()).in1 != mask.sizes().end()) {
     fail(ErrorKind::Index, "the mask {} does not match {}", to_string(mask), to_string(x));
   }
+  Dims slice{1};
+  slice.insert(slice.end(), x.sizes().begin() + mask.rank(), x.sizes().end());
+  if (value.rank() > 0 && (mask.rank() == 0 || broadcast_sizes(slice, value.sizes()) != slice))
+    fail(ErrorKind::Unsupported, "the number of values that it needs depends on a mask");
   while (mask.rank() < x.rank()) mask = unsqueeze(mask, mask.rank());
   if (is_in_place(op)) {
     require_no_partial_overlap(x, mask);
+    if (value.count() != 1) require_no_overlap(op, value);
     if (op.flag(3)) require_no_partial_overlap(x, value);
   }
   return op.flag(3) ? select(mask.value(), x.operand() + value.operand(), x.operand())
@@ -250,7 +152,7 @@ Tensor index_put(const OpCall& op) {
   const Tensor values = op.tensor(2);
   const Dims strides = copy_strides(x.layout());
   const bool by_mask = indices.size() == 1 && indices[0] && indices[0]->dtype() == DType::Bool;
-  if (by_mask && values.rank() == 0 && values.dtype() == x.dtype())
+  if (by_mask && values.dtype() == x.dtype())
     return finish(op, put_where(op, *indices[0], values), strides);
   require_same_dtype(x, values);
   require_no_overlap(op, values);
@@ -264,6 +166,74 @@ Tensor index_put(const OpCall& op) {
   }
   return op.flag(3) ? scatter(op, Change::Add, selection, values.operand(), strides)
                     : scatter(op, Change::Assign, selection, values.value(), strides);
+}
+
+/// (self, mask, indices, values). It adds only where the mask holds.
+Tensor add_under_mask(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Tensor values = op.tensor(3);
+  require_same_dtype(x, values);
+  const Selection selection = select_under_mask(op);
+  if (broadcast_sizes(selection.sizes, values.sizes()) != selection.sizes)
+    reject("the values {} do not suit the indices", to_string(values));
+  return scatter(op, Change::Add, selection, select(op.tensor(1).value(), values.operand(), 0),
+                 copy_strides(x.layout()));
+}
+
+/// (self, index, source, accumulate). The indices count the elements of `self` in row-major order.
+Tensor put(const OpCall& op) {
+  const Tensor x = op.tensor(0);
+  const Tensor index = op.tensor(1);
+  const Tensor source = op.tensor(2);
+  const Dims strides = copy_strides(x.layout());
+  if (index.dtype() != DType::I64) reject("the index must be i64, but is {}", to_string(index));
+  require_same_dtype(x, source);
+  if (index.count() != source.count())
+    fail(ErrorKind::Index, "{} does not index all of {}", to_string(index), to_string(source));
+  require_no_overlap(op, index);
+  require_no_overlap(op, source);
+  if (index.count() == 0) return finish(op, depending_on(x.value(), {source.value()}), strides);
+  if (is_in_place(op) && Storage::dwarfs(x.count(), index.count()))
+    op.decline("changes a small part of a large tensor");
+  if (!op.flag(3)) op.require_cpu();
+
+  const Selection selection =
+      select_indexed(op, reshaped(x, {x.count()}), {reshaped(index, {index.count()})});
+  const DType dtype = op.flag(3) ? total_dtype(x.dtype()) : x.dtype();
+  const Value base = reshape(x.value(dtype), {x.count()});
+  const Value values = reshape(source.value(dtype), selection.sizes);
+  const Value flat =
+      op.flag(3) ? selection.add_to(base, values) : selection.assign_to(base, values);
+  return finish(op, reshape(flat, x.sizes()), strides);
+}
+
+/// (self, indices, output_size, ...). Each index is a flat position in its own channel.
+Tensor max_unpool(const OpCall& op, size_t rank) {
+  const Tensor x = op.tensor(0);
+  const Tensor index = op.tensor(1);
+  const Dims extent = op.integers(2);
+  require_dtype(x.dtype(), Takes::Floats);
+  if (index.dtype() != DType::I64 || index.sizes() != x.sizes())
+    reject("{} needs i64 indices of its own sizes, but got {}", to_string(x), to_string(index));
+  if ((x.rank() != rank + 1 && x.rank() != rank + 2) || extent.size() != rank)
+    reject("cannot spread {} over {} in {} dimensions", to_string(x), to_string(extent), rank);
+  const auto is_triple = [&](size_t i) { return op.integers(i).size() == 3; };
+  if (rank == 3 && (!is_triple(3) || !is_triple(4) || std::ranges::min(op.integers(3)) <= 0))
+    reject("needs three positive strides, and three paddings");
+  if (x.count() == 0 || std::ranges::min(extent) <= 0)
+    fail(ErrorKind::Unsupported, "the input or the result is empty");
+  op.require_cpu();
+
+  Dims sizes(x.sizes().begin(), x.sizes().end() - rank);
+  const int64_t channels = element_count(sizes);
+  sizes.insert(sizes.end(), extent.begin(), extent.end());
+  const Value zeros =
+      op.graph().constant(Scalar(0).to(x.dtype()), {channels, element_count(extent)});
+  const Selection selection = select_along(op, op.result(zeros, x.dtype()), 1,
+                                           reshaped(index, {channels, x.count() / channels}));
+  const Value spread = selection.assign_to(zeros, reshape(x.value(), selection.sizes));
+  const MemoryFormat format = rank == 2 ? suggested_format(x.layout()) : MemoryFormat::Contiguous;
+  return op.result(reshape(spread, sizes), x.dtype(), format_strides(sizes, format));
 }
 
 /// The n-th element that the mask selects takes the source's n-th.
@@ -313,12 +283,15 @@ void add_scatters(Table& table) {
   add({"scatter_add"}, [](const OpCall& op) { return scatter_along(op, Change::Add); });
   add({"scatter.src", "scatter.value"},
       [](const OpCall& op) { return scatter_along(op, Change::Assign); });
-  add({"scatter_reduce.two"}, scatter_reduce);
   add({"index_add"}, index_add);
   add({"index_copy"}, index_copy);
-  add({"index_fill.int_Scalar"}, index_fill);
+  add({"index_fill.int_Scalar", "index_fill.int_Tensor"}, index_fill);
   add({"index_put"}, index_put);
   add({"masked_scatter"}, masked_scatter);
+  add({"put"}, put);
+  table.add({"_unsafe_masked_index_put_accumulate"}, add_under_mask);
+  table.add({"max_unpool2d"}, [](const OpCall& op) { return max_unpool(op, 2); });
+  table.add({"max_unpool3d"}, [](const OpCall& op) { return max_unpool(op, 3); });
 }
 
 }  // namespace spotweld::ops

@@ -1,45 +1,25 @@
 // Sorts, and searches in what is sorted.
-#include <numeric>
+#include <algorithm>
 
 #include "spotweld/ops/elementwise.h"
+#include "spotweld/ops/selection.h"
 #include "spotweld/ops/shaping.h"
+#include "spotweld/ops/sorting.h"
 
 namespace spotweld::ops {
 namespace {
 
-/// Integers in the same order. Every NaN is greatest, and the two zeros are equal.
-Value keys_of(const Tensor& x) {
-  const DType dtype = byte_size(x.dtype()) == 8 ? DType::I64 : DType::I32;
-  if (!is_float(x.dtype())) return x.value(dtype);
-  const Value number = cast(x.value(), compute_dtype(x.dtype()));
-  const Scalar highest = Scalar::highest(dtype);
-  const Value size = bitcast(number, dtype) & highest;
-  return select(is_nan(number), highest, select(bitcast(number, dtype) < 0, -size, size));
-}
-
 /// The first `count` elements of the first operand along `dim`, in order, and their positions.
-Results first_in_order(const OpCall& op, size_t dim, int64_t count, bool descends, bool is_stable) {
+Results first_in_order(const OpCall& op, size_t dim, int64_t count, Order order) {
   const Tensor x = op.tensor(0);
-  Graph& graph = op.graph();
   op.require_cpu();
   if (x.rank() == 0)
-    return {op.result(x.value(), x.dtype()), op.result(graph.constant(0), DType::I64)};
-  Dims order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[dim], order.back());
-  const Value keys = permute(descends ? ~keys_of(x) : keys_of(x), order);
-  Dims sizes = keys.sizes();
-  sizes.back() = count;
-  const Value found =
-      permute(graph.add({prim::Sort{is_stable}, DType::I64, sizes, {keys.id()}}), order);
-  sizes = found.sizes();
-  std::vector<Value> where;
-  where.reserve(x.rank());
-  for (size_t d = 0; d < x.rank(); ++d)
-    where.push_back(d == dim ? found : positions(graph, sizes, d));
-  const Value values =
-      found.count() == 0 ? slice(x.value(), dim, 0, count) : gather(x.value(), where);
-  const Dims strides = op.name() != "topk" ? copy_strides(x.layout()) : contiguous_strides(sizes);
+    return {op.result(x.value(), x.dtype()), op.result(op.graph().constant(0), DType::I64)};
+  const Value found = positions_in_order(op, x, dim, count, order);
+  const Value values = found.count() == 0 ? slice(x.value(), dim, 0, count)
+                                          : gather(x.value(), positions_with(found, dim));
+  const Dims strides =
+      op.name() != "topk" ? copy_strides(x.layout()) : contiguous_strides(found.sizes());
   return {op.result(values, x.dtype(), strides), op.result(found, DType::I64, strides)};
 }
 
@@ -55,7 +35,7 @@ Results sort(const OpCall& op) {
   const bool has_ties = !is_float(x.dtype()) || is_half(x.dtype());
   if (is_by_digits || (has_ties && !is_stable && x.count() > 65536))
     op.decline("PyTorch sorts so many such elements faster");
-  return first_in_order(op, dim, x.rank() == 0 ? 1 : x.size(dim), descends, is_stable);
+  return first_in_order(op, dim, x.rank() == 0 ? 1 : x.size(dim), {descends, is_stable});
 }
 
 /// (self, k, dim, largest, sorted)
@@ -69,10 +49,27 @@ Results topk(const OpCall& op) {
     fail(ErrorKind::Unsupported, "eager may not take {}", to_string(x));
   if (!op.flag(4) || (x.rank() > 0 && count > 1 && count == x.size(dim)))
     op.decline("its results could be in another order than PyTorch's");
-  return first_in_order(op, dim, count, op.flag(3), false);
+  return first_in_order(op, dim, count, {.descends = op.flag(3)});
 }
 
-/// A binary search, unrolled. (…, …, out_int32, right)
+/// Where each of `wanted` would go in its row of `sorted`. It is a binary search, unrolled.
+Value insertion_points(Value sorted, Value wanted, bool is_right) {
+  const int64_t length = sorted.sizes().back();
+  Value low = sorted.graph().constant(0, wanted.sizes());
+  Value high = sorted.graph().constant(length, wanted.sizes());
+  for (auto left = static_cast<uint64_t>(length); left > 0 && wanted.count() > 0; left /= 2) {
+    const Value middle = (low + high) >> 1;
+    const Value met =
+        gather(sorted, sorted.rank() == 1 ? std::vector{middle}
+                                          : positions_with(middle, sorted.rank() - 1));
+    const Value stays_below = (is_right ? met > wanted : met >= wanted) | eq(low, high);
+    low = select(stays_below, low, middle + 1);
+    high = select(stays_below, middle, high);
+  }
+  return low;
+}
+
+/// (…, …, out_int32, right)
 Tensor search(const OpCall& op, const Tensor& sorted, const Tensor& wanted, bool is_right) {
   if (sorted.rank() == 0 ||
       (sorted.rank() > 1 &&
@@ -83,29 +80,24 @@ Tensor search(const OpCall& op, const Tensor& sorted, const Tensor& wanted, bool
   }
   const DType dtype = common_dtype({sorted, wanted}, op.default_dtype());
   if (dtype == DType::Bool) fail(ErrorKind::Unsupported, "eager may not take bools");
-  Graph& graph = op.graph();
-  const int64_t length = sorted.sizes().back();
-  std::vector<Value> where(sorted.rank());
-  for (size_t d = 0; d + 1 < sorted.rank(); ++d) where[d] = positions(graph, wanted.sizes(), d);
-  const Value x = wanted.operand(dtype);
-  Value low = graph.constant(0, wanted.sizes());
-  Value high = graph.constant(length, wanted.sizes());
-  for (auto left = static_cast<uint64_t>(length); left > 0 && wanted.count() > 0; left /= 2) {
-    const Value middle = where.back() = (low + high) >> 1;
-    const Value met = gather(sorted.operand(dtype), where);
-    const Value stays_below = (is_right ? met > x : met >= x) | eq(low, high);
-    low = select(stays_below, low, middle + 1);
-    high = select(stays_below, middle, high);
-  }
-  return op.result(low, op.flag(2) ? DType::I32 : DType::I64);
+  return op.result(insertion_points(sorted.operand(dtype), wanted.operand(dtype), is_right),
+                   op.flag(2) ? DType::I32 : DType::I64);
+}
+
+Tensor in_order_of(const OpCall& op, const Tensor& x, const Tensor& sorter) {
+  if (sorter.dtype() != DType::I64 || sorter.sizes() != x.sizes())
+    reject("the sorter must be i64 with the sizes of {}, but is {}", to_string(x),
+           to_string(sorter));
+  if (x.rank() == 0 || x.count() == 0) return x;
+  return op.result(select_along(op, x, x.rank() - 1, sorter).read(x.value()), x.dtype());
 }
 
 Tensor searchsorted(const OpCall& op) {
-  if (op.has(5)) fail(ErrorKind::Unsupported, "kernels take no sorter");
   const bool is_right = op.has(4) ? op.text(4) == "right" : op.flag(3);
   if (op.has(4) && !is_right && (op.text(4) != "left" || op.flag(3)))
     reject("side must be left or right, and agree with right, but is {}", op.text(4));
-  return search(op, op.tensor(0), op.tensor(1), is_right);
+  const Tensor sorted = op.has(5) ? in_order_of(op, op.tensor(0), op.tensor(5)) : op.tensor(0);
+  return search(op, sorted, op.tensor(1), is_right);
 }
 
 Tensor bucketize(const OpCall& op) {
@@ -114,14 +106,42 @@ Tensor bucketize(const OpCall& op) {
   return search(op, op.tensor(1), op.tensor(0), op.flag(3));
 }
 
+/// (elements, test_elements, assume_unique, invert). A large set is sorted, and then searched.
+Tensor is_in(const OpCall& op) {
+  constexpr int64_t kMostCompared = 64;
+  const Tensor x = op.tensor(0);
+  const Tensor given = op.tensor(1);
+  if (x.dtype() == DType::Bool || given.dtype() == DType::Bool) reject("it does not take bools");
+  if (x.dtype() != given.dtype() && !given.is_number())
+    fail(ErrorKind::Unsupported, "eager's routes differ on mixed dtypes");
+  const DType dtype = common_dtype({x, given}, op.default_dtype());
+  const Value wanted = x.operand(dtype);
+  const Value set = reshape(given.operand(dtype), {given.count()});
+  Value found;
+  if (set.count() <= kMostCompared || x.count() <= 1) {
+    const DimSet last = dim_set(x.rank());
+    found = squeeze(reduce(Fn::Or, eq(unsqueeze(wanted, x.rank()), set), last), last);
+  } else {
+    const Tensor numbers = op.result(set, set.dtype());
+    const Value sorted =
+        gather(set, {positions_in_order(op, numbers, 0, set.count(), {.is_stable = true})});
+    // The search would take a NaN, at the end, for less than anything.
+    const Value ordered = select(is_nan(sorted), Scalar::highest(set.dtype()), sorted);
+    const Value at = minimum(insertion_points(ordered, wanted, false), set.count() - 1);
+    found = eq(gather(sorted, {at}), wanted);
+  }
+  return op.result(op.flag(3) ? ~found : found, DType::Bool);
+}
+
 }  // namespace
 
 void add_sorts(Table& table) {
   table.add({"sort", "sort.stable"}, sort);
   table.add({"argsort", "argsort.stable"}, [](const OpCall& op) { return sort(op).tensors[1]; });
   table.add({"topk"}, topk);
-  table.add({"searchsorted.Tensor"}, searchsorted);
+  table.add({"searchsorted.Tensor", "searchsorted.Scalar"}, searchsorted);
   table.add({"bucketize.Tensor"}, bucketize);
+  table.add({"isin.Tensor_Tensor", "isin.Tensor_Scalar"}, is_in);
 }
 
 }  // namespace spotweld::ops
