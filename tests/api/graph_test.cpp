@@ -195,7 +195,7 @@ TEST(Graph, ReportsAMistakeAtOnceAndStaysUsable) {
   EXPECT_REFUSES("gives 2 tensors", call("max.dim", {x, 0, false}));
   EXPECT_REFUSES("no operand is a Value", spotweld::maximum(1, 2));
   EXPECT_TRUE(refuses("dimension 2 is out of range", [&] { sum(x, {2}); }, Error::Kind::Index));
-  EXPECT_TRUE(refuses("no op median", [&] { call("median", {x}); }, Error::Kind::Unsupported));
+  EXPECT_TRUE(refuses("no op mode", [&] { call("mode", {x}); }, Error::Kind::Unsupported));
   EXPECT_TRUE(
       refuses("are add.Scalar, add.Tensor", [&] { call("add", {x}); }, Error::Kind::Unsupported));
 

@@ -83,15 +83,17 @@ def test_the_interpreter_makes_no_machine_code():
 
 
 def test_explain_lists_kernels_and_fallbacks():
-    explanation = spotweld.explain(lambda x, y: chain(x.digamma() * y), randn(4, 4), y=randn(4, 4))
+    explanation = spotweld.explain(
+        lambda x, y: chain(torch.special.airy_ai(x) * y), randn(4, 4), y=randn(4, 4)
+    )
 
     (kernel,) = explanation.kernels
     assert (kernel.ops, kernel.schedule) == (["mul", "mul", "add", "sin"], "pointwise")
     assert "define" in kernel.source
-    reason = "aten.digamma.default is not in the op table"
-    assert explanation.fallbacks == [spotweld.Fallback("digamma", reason)]
+    reason = "aten.special_airy_ai.default is not in the op table"
+    assert explanation.fallbacks == [spotweld.Fallback("special_airy_ai", reason)]
     assert "pointwise: mul, mul, add, sin" in str(explanation)
-    assert f"digamma: {reason}" in str(explanation)
+    assert f"special_airy_ai: {reason}" in str(explanation)
 
 
 def test_explain_follows_graph_breaks():

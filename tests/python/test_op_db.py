@@ -21,11 +21,11 @@ def sweep(tmp_path, monkeypatch):
 
 
 def test_entries_are_grouped_by_who_did_the_work_and_a_run_resumes(sweep):
-    entries = "rot90", "t", "digamma"
+    entries = "rot90", "t", "special.airy_ai"
     sweep(*entries, "--samples", "1")
     status, records, groups = sweep(*entries, "--samples", "2", "--resume")
     assert status == 0
-    assert [list(names) for names in groups.values()] == [["rot90"], ["t"], [], ["digamma"]]
+    assert [list(names) for names in groups.values()] == [["rot90"], ["t"], [], ["special.airy_ai"]]
     assert records["rot90", "float32"]["counts"]["samples"] == 2
     assert records["rot90", "errors"]["counts"]["table"] > 0
 

@@ -29,18 +29,18 @@ def test_work_on_both_sides_of_a_foreign_op_shares_a_kernel():
 def test_unrelated_work_waits_for_its_own_reader():
     def f(x, y):
         waiting = y.sin()
-        return x.cos().digamma() + waiting
+        return torch.special.airy_ai(x.cos()) + waiting
 
-    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["digamma"])
+    explanation = assert_matches_eager(f, randn(6, 6), randn(6, 6), fallbacks=["special_airy_ai"])
     assert [kernel.ops for kernel in explanation.kernels] == [["cos"], ["sin", "add"]]
 
 
 def test_views_alone_make_no_region():
     def f(x):
-        return x.t()[1:], x.view(2, 3, 4).transpose(0, 1).digamma()
+        return x.t()[1:], torch.special.airy_ai(x.view(2, 3, 4).transpose(0, 1))
 
     with counting() as grown:
-        assert_matches_eager(f, randn(4, 6), fallbacks=["digamma"], kernels=0)
+        assert_matches_eager(f, randn(4, 6), fallbacks=["special_airy_ai"], kernels=0)
     assert grown["planned"] == 0
 
 
@@ -55,7 +55,11 @@ def test_a_graph_of_one_primitive_is_left_to_pytorch_unless_asked():
 def test_one_primitive_beside_foreign_work_is_compiled():
     options = {"single_ops": False}
     assert_matches_eager(
-        lambda x: x.digamma() + x, randn(4, 4), options=options, fallbacks=["digamma"], kernels=1
+        lambda x: torch.special.airy_ai(x) + x,
+        randn(4, 4),
+        options=options,
+        fallbacks=["special_airy_ai"],
+        kernels=1,
     )
 
 

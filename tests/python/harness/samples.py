@@ -65,6 +65,13 @@ def _samples(dtype):
     yield "log log10 log1p log2 reciprocal rsqrt sqrt special_entr", (positive,)
     yield "acos arccos asin arcsin atanh arctanh logit tan", (unit,)
     yield "acosh arccosh", (turned(low=1.2),)
+    yield "digamma", (positive,)
+    yield "polygamma", (2, positive), (positive, 2)
+    yield "erfinv special_ndtri", (unit,)
+    yield "special_erfcx special_log_ndtr frexp i0 special_i0e special_i1 special_i1e", (x,)
+    yield "special_modified_bessel_i0 special_modified_bessel_i1", (x,)
+    yield "ldexp nextafter", (x, row)
+    yield "ldexp", (x, whole(3))
     yield "mvlgamma", (turned(low=1.2), 3)
     yield "round", (x, Named(decimals=1))
     yield "logit", (unit, 0.3)
@@ -112,6 +119,14 @@ def _samples(dtype):
     yield "sort argsort", (line, Named(stable=True, descending=True))
     yield "topk", (line, 2), (x, 1, 0, False)
     yield "searchsorted", (fixed(2, 5).sort().values, fixed(2, 3))
+    yield "searchsorted", (fixed(5).sort().values, 0.5)
+    yield "isin", (whole(2, 3), whole(2)), (whole(2, 3), 2)
+    yield "median nanmedian nanmean", (x,), (line, 2)
+    yield "quantile nanquantile", (fixed(2, 4), 0.4, 1), (fixed(5), fixed(2, low=0, high=1))
+    yield "renorm", (x, 2, 0, 1.5)
+    yield "_cdist_forward", (x, real(4, 3), 1.5, None)
+    yield "_euclidean_dist", (x, real(4, 3))
+    yield "_pdist_forward", (real(4, 3),)
     yield "bucketize", (fixed(2, 3), fixed(5).sort().values)
     yield "std var", (line, [1], Named(correction=0, keepdim=True))
     yield "any all count_nonzero", (mask,), (mask, 1), (mask, [0, 1])
@@ -132,6 +147,8 @@ def _samples(dtype):
         yield "native_batch_norm _native_batch_norm_legit", norm
         if not norm[5]:
             yield "_native_batch_norm_legit_no_training", (*norm[:5], *norm[6:])
+    yield "_native_batch_norm_legit", (line, *channels, True, 0.1, 1e-5)
+    yield "_batch_norm_with_update", (line, *channels, *statistics, 0.1, 1e-5)
     for rank, source in enumerate([line, image, volume], 1):
         windows = f"max_pool{rank}d max_pool{rank}d_with_indices avg_pool{rank}d"
         yield windows, (source, [2] * rank, [1] * rank, [1] * rank)
@@ -144,6 +161,10 @@ def _samples(dtype):
             (f"{blending} {'upsample_bicubic2d' * (rank == 2)}", (rank == 1,)),
         ):
             yield names, (source, [5] * rank, *corners), (source, None, *corners, [2.0] * rank)
+    places = torch.tensor([5, 0, 3, 6])
+    yield "max_unpool2d", (real(1, 2, 2), places.view(1, 2, 2), [2, 4])
+    yield "max_unpool3d", (real(1, 1, 2, 2), places.view(1, 1, 2, 2), [2, 2, 2], [1] * 3, [0] * 3)
+    yield "im2col", (image, [2, 2], [1, 2], [1, 0], [2, 1])
     yield "copy", (x, turned()), (turned(), real(1))
     yield "cosine_similarity", (x, turned())
     yield "_weight_norm", (real(2, 3), real(2, 1), 0), (real(2, 3), real(), -1)
@@ -153,6 +174,7 @@ def _samples(dtype):
     yield "binary_cross_entropy_with_logits", (x, unit), (x, unit, fixed(3), fixed(3, low=0))
     yield "cross_entropy_loss nll_loss nll_loss_nd", (x, classes, fixed(3, low=0.5))
     yield "cross_entropy_loss", (x, unit, None, 1, -100, 0.1)
+    yield "multi_margin_loss", (x, classes, 2, 0.5, fixed(3))
     yield "nll_loss_forward", (x, classes, None, 1, -100)
     yield "nll_loss2d nll_loss2d_forward", (image, whole(1, 3, 4, high=2), None, 2, 1)
     yield "grid_sampler grid_sampler_2d", (image, real(1, 2, 2, 2, low=-1, high=1), 0, 0, False)
@@ -160,7 +182,7 @@ def _samples(dtype):
     yield "affine_grid_generator", (real(1, 2, 3), [1, 1, 2, 3], False)
 
     # Products, convolutions and attention
-    yield "dot matmul", (row, real(3))
+    yield "dot vdot matmul", (row, real(3))
     yield "mv matmul", (x, row)
     yield "mm matmul", (x, real(3, 4))
     yield "_int_mm", (whole(2, 3).char(), whole(3, 4).char())
@@ -169,6 +191,9 @@ def _samples(dtype):
     yield "addmv", (real(2), x, row, Named(beta=0.5, alpha=-2))
     yield "addmm", (real(4), x, real(3, 4)), (real(2, 1), x, real(3, 4), Named(beta=0, alpha=2))
     yield "baddbmm", (box, line, real(2, 4, 3), Named(beta=-1, alpha=0.5))
+    yield "addbmm", (row, line, real(2, 4, 3), Named(beta=-1, alpha=0.5))
+    yield "addr", (x, real(2), row, Named(beta=0.5, alpha=-2))
+    yield "bilinear", (x, real(2, 2), real(4, 3, 2), real(4))
     yield "linear", (line, real(3, 4), row), (x, real(4, 3))
     for rank, source in enumerate([line, image, real(1, 2, 2, 3, 3)], 1):
         ones, twos = [1] * rank, [2] * rank
@@ -216,6 +241,8 @@ def _samples(dtype):
     yield "chunk unsafe_chunk split unsafe_split split_copy", (x, 2, 1)
     yield "split split_with_sizes split_with_sizes_copy", (x, [1, 2], 1)
     yield "cat concat concatenate stack", ([x, positive], 1)
+    yield "block_diag", ([x, row],)
+    yield "_chunk_cat", ([fixed(2, 3), fixed(3)], 0, 2)
     yield "select_scatter", (x, row, 0, 1)
     yield "slice_scatter", (x, real(2, 2), 1, 0, 3, 2)
     yield "diagonal_scatter", (x, real(2), 1)
@@ -240,14 +267,20 @@ def _samples(dtype):
     yield "index_put", (x, [rows], real(3, 3), True), (x, [mask], fixed())
     yield "take", (x, rows)
     yield "one_hot", (rows, 3)
-    yield "index_fill", (x, 1, rows, 2.0)
+    yield "index_fill", (x, 1, rows, 2.0), (x, 1, rows, real())
+    yield "put", (x, rows, row, True)
+    yield "_unsafe_masked_index", (x, mask[0], [rows], 2.0)
+    yield "_unsafe_masked_index_put_accumulate", (x, mask[0], [rows], real(3, 3))
     yield "index_add", (x, 0, rows, real(3, 3))
     yield "index_copy", (x, 0, torch.tensor([1]), real(1, 3))
     yield "scatter", (x, 1, whole(2, 1, high=3), positive), (x, 1, whole(2, 1, high=3), 2.0)
     yield "masked_scatter", (x, mask, real(6))
-    for reduction in "sum", "mean", "amax", "amin":
+    for reduction in "sum", "mean", "amax", "amin", "prod":
         named = Named(include_self=reduction in ("sum", "amin"))
         yield "scatter_reduce", (x, 1, whole(2, 3, high=3), positive, reduction, named)
+        yield "index_reduce", (x, 1, rows, positive, reduction, named)
+    for source in fixed(2, 3), 1.5:
+        yield "scatter", (fixed(2, 3), 1, whole(2, 3, high=3), source, Named(reduce="multiply"))
     yield "scatter_add", (x, 1, whole(2, 3, high=3), positive)
 
     # Factories and random ops
@@ -263,6 +296,8 @@ def _samples(dtype):
     yield "arange eye", (2, 4)
     yield "arange", (0.5, 2, 0.25)
     yield "linspace logspace", (-1, 2.5, 5)
+    yield "linspace", (fixed(), fixed(), 5), (fixed(), 2.5, 5), (-1, fixed(), 5)
+    yield "tril_indices triu_indices", (3, 4, 1)
     for extra in ((), (no_generator,)):
         yield "randint", (7, [5], *extra), (-3, 7, [5], *extra)
         yield "randint_like", (mask.float(), 7, *extra), (whole(3), -3, 7, *extra)
@@ -270,6 +305,8 @@ def _samples(dtype):
     yield "uniform normal normal_functional", (x, 1.0, 3.0)
     yield "normal", (x, 2.0), (1.0, positive), (row, positive), (1.0, 2.0, [3])
     yield "exponential", (x, 2.0)
+    yield "cauchy log_normal", (x, 1.0, 0.5)
+    yield "geometric", (x, 0.3)
     yield "bernoulli", (unit,), (x, 0.3), (x, unit)
     dropouts = "dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout"
     yield dropouts, (line, 0.4, True), (line, 0.4, False)
@@ -291,7 +328,8 @@ def table_entries():
 
 def is_contraction(name):
     """Whether the op is a matrix product, a convolution or attention."""
-    pattern = r"matmul|dot|linear|(add|b|badd)?b?m[mv]|_?conv.*|.*attention|_transformer_.*"
+    products = "matmul|v?dot|(bi)?linear|(add|b|badd)?b?m[mv]|_euclidean_dist"
+    pattern = f"{products}|_?conv.*|.*attention|_transformer_.*"
     return bool(re.fullmatch(pattern, name.partition(".")[0]))
 
 
@@ -348,6 +386,7 @@ def _fits(case):
     with contextlib.suppress(RuntimeError, TypeError, AttributeError, IndexError, ValueError):
         with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.simplefilter("error")
+            warnings.filterwarnings("ignore", "index_reduce.* in beta|The reduce argument")
             case.op(*copies(case.args), **case.kwargs)
         return True
     return False

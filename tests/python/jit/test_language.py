@@ -296,22 +296,24 @@ def test_writes_are_seen_through_every_alias():
 def test_an_op_in_pytorch_sees_earlier_writes_and_no_later_ones():
     def f(x, y):
         x.mul_(2).sin_()
-        foreign = y.digamma()
+        foreign = torch.special.airy_ai(y)
         product = y @ y
         x.add_(1)
         return foreign, product
 
     x = randn(4, 4)
-    assert_scripts(f, x, x, fallbacks=["digamma"])
-    assert_runs(jit(f, **in_pytorch("matmul")), f, x, x, fallbacks=["digamma", "matmul"])
+    assert_scripts(f, x, x, fallbacks=["special_airy_ai"])
+    assert_runs(jit(f, **in_pytorch("matmul")), f, x, x, fallbacks=["special_airy_ai", "matmul"])
 
 
 def test_an_op_in_pytorch_on_other_tensors_does_not_split_a_kernel():
     def f(x, y):
         a = x.sin()
-        return a + y.digamma()
+        return a + torch.special.airy_ai(y)
 
-    assert ops_of(assert_scripts(f, randn(5), randn(5), fallbacks=["digamma"])) == [["sin", "add"]]
+    assert ops_of(assert_scripts(f, randn(5), randn(5), fallbacks=["special_airy_ai"])) == [
+        ["sin", "add"]
+    ]
 
 
 def test_a_shape_that_changes_in_place_is_seen():

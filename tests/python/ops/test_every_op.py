@@ -67,7 +67,8 @@ def is_differentiable(case):
 def traceable(dtype):
     """Dynamo refuses these spellings. One has a keyword of Python in it."""
     refused = "random_.from", "x.random_", "torch._safe_softmax"
-    return [case for case in cases(dtype) if case.label not in refused]
+    # PyTorch runs a quantile in any program that has gradients, as a batch does.
+    return [x for x in cases(dtype) if x.label not in refused and "quantile" not in x.label]
 
 
 def compile_whole(program):
@@ -102,7 +103,11 @@ ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 
 def fit_for_gpus(batch):
     """On a GPU, PyTorch runs the others."""
-    cpu_only = "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|scatter_reduce.*|(rnn_.*|gru|lstm).input"
+    cpu_only = (
+        "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|(nan)?median.*|(rnn_.*|gru|lstm).input"
+        "|(scatter|index).*reduce.*|max_unpool.*|_batch_norm_with_update"
+        r"|index_fill_\..*|index_copy_?|scatter_?\.(src|value)"
+    )
     return [x for x in batch if not (is_contraction(x.entry) or re.fullmatch(cpu_only, x.entry))]
 
 

@@ -119,3 +119,12 @@ def test_factories():
         return [(x * each, each) for each in made]
 
     assert_matches_eager(program, torch.randn(4, 3).t())
+
+
+def test_the_positions_in_a_triangle():
+    shapes = [(5, 3, -2), (3, 6, 1), (4, 4, 9), (4, 4, -9), (1, 7, 0), (700, 900, -3), (0, 2, 1)]
+
+    def f(x):
+        return x + 1, [g(*s) for s in shapes for g in (torch.tril_indices, torch.triu_indices)]
+
+    assert_matches_eager(f, torch.ones(1))

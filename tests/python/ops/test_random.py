@@ -75,6 +75,18 @@ def test_masks_are_independent_between_ops_calls_rows_and_neighbours():
     assert_independent(seeded(1, program, x)[0], seeded(2, program, x)[0])
 
 
+def test_heavy_tailed_and_counting_distributions():
+    def program(x):
+        return x.clone().cauchy_(1, 2), x.clone().log_normal_(1, 0.5), x.long().geometric_(0.25)
+
+    cauchy, log_normal, trials = fused(program)(torch.zeros(1 << 16))
+    assert_uniform(torch.distributions.Cauchy(1, 2).cdf(cauchy))
+    assert_uniform(torch.distributions.LogNormal(1, 0.5).cdf(log_normal))
+    assert trials.min() == 1
+    for count in 1, 2, 10:
+        assert_rate(trials == count, 0.75 ** (count - 1) * 0.25)
+
+
 def test_certain_outcomes_are_eagers():
     def program(x, p):
         return (
@@ -205,10 +217,10 @@ def test_seeds_are_drawn_in_program_order_however_the_regions_fall():
         foreign = torch.randperm(4)
         unused = rand_like(x)  # noqa: F841
         waiting = rand_like(x)
-        return late, foreign, rand_like(x).digamma(), waiting
+        return late, foreign, torch.special.airy_ai(rand_like(x)), waiting
 
     x = torch.eye(4)
-    got = seeded(5, fused(program, ["randperm", "digamma"]), x)
+    got = seeded(5, fused(program, ["randperm", "special_airy_ai"]), x)
     state = targets.current.rng_state()
     torch.testing.assert_close(got, seeded(5, program, x, draw), rtol=0, atol=0)
     assert torch.equal(state, targets.current.rng_state())

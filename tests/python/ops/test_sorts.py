@@ -60,3 +60,34 @@ def test_searches(length):
 
     table = with_ties(torch.float32, 3, length).sort().values
     assert_matches_eager(f, table, with_ties(torch.float32, 3, 500))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_medians_name_the_element_that_eager_does(dtype):
+    def f(x):
+        return x.median(1), x.nanmedian(1), x.nanmedian(0, True), x.nanmedian(), x[1:3].median()
+
+    x = with_ties(dtype, 30, 40)
+    x[0] = math.nan if dtype.is_floating_point else 3
+    assert_matches_eager(f, x)
+
+
+def test_quantiles_with_nans_and_ties():
+    def f(x, q):
+        modes = "linear", "nearest", "midpoint"
+        return x.quantile(0.7, 0), [x.nanquantile(q, 1, True, interpolation=m) for m in modes]
+
+    x, q = with_ties(torch.float32, 30, 41), torch.tensor([0, 0.1, 0.5, 1])
+    x[0] = math.nan
+    assert_matches_eager(f, x, q)
+    tied = torch.randint(4, (5, 41)).float().requires_grad_()
+    assert_gradients_match(lambda x: (x.quantile(0.3), x.median()), tied, fallbacks=["quantile"])
+
+
+def test_searches_in_what_is_not_sorted():
+    def f(x, pool):
+        found = torch.searchsorted(pool[:99], x, sorter=pool[:99].argsort())
+        return found, torch.isin(x, pool), torch.isin(x, pool[-9:], invert=True)
+
+    pool = torch.cat([torch.randint(-60, 60, (99,)), torch.tensor([math.nan] * 120 + [math.inf])])
+    assert_matches_eager(f, with_ties(torch.float32, 7, 100), pool)

@@ -38,7 +38,7 @@ from sweeps.op_db_report import ERRORS
 DTYPES = ["float32", "bfloat16", "int64", "bool"]
 IDLE_SAMPLES = 3  # An entry is left after so many, if none of them reached a kernel.
 HANG_SECONDS = 120  # Of processor time for one record. Then the signal ends the process.
-LEAST_IN_KERNELS = 300
+LEAST_IN_KERNELS = 450
 MOST_ELEMENTS = 20_000  # Of a reference input.
 # As torch.testing.assert_close has them.
 RELATIVE = {torch.float64: 1e-7, torch.float32: 1.3e-6, torch.float16: 1e-3, torch.bfloat16: 1.6e-2}

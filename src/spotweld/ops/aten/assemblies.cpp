@@ -12,6 +12,7 @@ namespace {
 Tensor block_diag(const OpCall& op) {
   std::vector<Tensor> blocks = op.tensors(0);
   if (blocks.empty()) fail(ErrorKind::Unsupported, "has no blocks");
+  const DType dtype = common_dtype(blocks, op.default_dtype());
   int64_t width = 0;
   for (Tensor& block : blocks) {
     if (block.rank() > 2) reject("a block has 2 dimensions at most, but got {}", to_string(block));
@@ -23,7 +24,7 @@ Tensor block_diag(const OpCall& op) {
     const int64_t after = width - before - block.size(1);
     const Value band = depending_on(pad(block.value(), 1, before, after, 0), {block.value()});
     before += block.size(1);
-    block = op.result(band, block.dtype());
+    block = op.result(band, dtype);
   }
   return Composer(op)("cat", {blocks, 0});
 }

@@ -26,9 +26,10 @@ void require_rows(const Tensor& x, double order) {
 Tensor lengths_of(const OpCall& op, Value gaps, double order) {
   const DType dtype = op.tensor(0).dtype();
   if (is_half(dtype)) op.decline("eager does not take 16-bit floats");
-  Value lengths =
-      norm_of(op, gaps, std::isinf(order) && gaps.sizes().back() == 0 ? 1 : order, {-1});
-  if (order == 0) lengths = stepwise(lengths, {gaps});
+  // The count of gaps that are not zero is NaN if one is.
+  Value lengths = order == 0 || gaps.sizes().back() == 0
+                      ? sum(minimum(ceil(abs(gaps)), 1), dim_set(gaps.rank() - 1))
+                      : norm_of(op, gaps, order, {-1});
   if (std::isinf(order)) {
     lengths = with_derivative(lengths, gaps, [](Value grad, Value x, Value y) {
       return select(eq(abs(x), y), grad * sign(x), 0);

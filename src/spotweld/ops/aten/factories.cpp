@@ -62,6 +62,7 @@ Tensor arange(const OpCall& op, Scalar start, Scalar end, Scalar step) {
   const bool whole = !is_float(start.dtype()) && !is_float(end.dtype()) && !is_float(step.dtype());
   const DType dtype = op.dtype_or(op.operand_count() - 4, whole ? DType::I64 : op.default_dtype());
   require_dtype(dtype, Takes::Numbers);
+  if (!whole && !is_float(dtype)) fail(ErrorKind::Unsupported, "counts integers by float bounds");
 
   const double length = whole ? static_cast<double>(end.as_int() - start.as_int())
                               : end.as_double() - start.as_double();
@@ -71,13 +72,6 @@ Tensor arange(const OpCall& op, Scalar start, Scalar end, Scalar step) {
            to_string(step));
   }
   const Value iota = op.graph().iota(static_cast<int64_t>(std::ceil(steps)));
-  if (!whole && !is_float(dtype)) {
-    // Eager counts the steps with the numbers as they are, but truncates them for the elements.
-    op.require_cpu();
-    const Scalar stride = checked_cast(step, DType::I64);
-    if (stride.as_int() == 0) fail(ErrorKind::Unsupported, "counts integers by a fraction");
-    return op.result(iota * stride + checked_cast(start, DType::I64), dtype);
-  }
   const Value index = whole ? iota : cast(iota, DType::F64);
   const Value scaled = step.as_double() == 1 ? index : index * step;
   return op.result(start.as_double() == 0 && whole ? scaled : scaled + start, dtype);

@@ -1,5 +1,6 @@
 // Ops on the exponent and the last digit of a float.
 #include <cmath>
+#include <numbers>
 
 #include "spotweld/ops/composer.h"
 #include "spotweld/ops/elementwise.h"
@@ -26,12 +27,19 @@ Tensor ldexp(const OpCall& op) {
   const Tensor x = op.tensor(0);
   const Tensor n = op.tensor(1);
   if (is_float(x.dtype()) && !is_float(n.dtype())) {
+    require_dtype(n.dtype(), Takes::Numbers);
     return Elementwise(op, {x, n}, x.dtype()).result(scaled(x.operand(), n.value()));
   }
   if (is_float(x.dtype()) && x.dtype() != n.dtype())
     fail(ErrorKind::Unsupported, "mixes {} with {}", to_string(x), to_string(n));
   Composer call(op);
-  return call("mul.Tensor", {x, call("pow.Scalar", {2.0, n})});
+  const Tensor product = call("mul.Tensor", {x, call("pow.Scalar", {2.0, n})});
+  const auto rule = [](Value grad, Value /*x*/, Value power, Value y) {
+    return std::array{grad * pow(2, power), grad * y * std::numbers::ln2};
+  };
+  const DType dtype = product.dtype();
+  return op.result(with_derivatives(product.operand(), x.operand(dtype), n.operand(dtype), rule),
+                   dtype, product.layout().strides);
 }
 
 Results frexp(const OpCall& op) {
@@ -48,7 +56,8 @@ Results frexp(const OpCall& op) {
       select(is_finite(x) & ne(x, 0),
              select(is_small, field - fraction_bits, field) - exponent_of_half, 0);
   const Dims strides = copy_strides(input.layout());
-  return {op.result(scaled(x, -exponent), input.dtype(), strides),
+  // Eager saves the exponent, and not the input.
+  return {op.result(scaled(x, distinct(-exponent)), input.dtype(), strides),
           op.result(exponent, DType::I32, strides)};
 }
 

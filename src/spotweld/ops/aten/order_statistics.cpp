@@ -18,24 +18,24 @@ Value pick(Value x, Value index, size_t dim) { return gather(x, positions_with(i
 
 /// The position that eager gives for a row of nothing but NaNs. It depends on how the standard
 /// library selects among elements that have no order.
-int64_t middle_of_unordered(int64_t length) {
+int64_t first_of_unordered(int64_t length) {
   std::vector<int64_t> all(length);
   std::iota(all.begin(), all.end(), 0);
-  const auto middle = all.begin() + (length - 1) / 2;
-  std::nth_element(all.begin(), middle, all.end(), [](int64_t, int64_t) { return false; });
-  return *middle;
+  std::nth_element(all.begin(), all.begin(), all.end(), [](int64_t, int64_t) { return false; });
+  return all.front();
 }
 
 /// Of the lower middle element. Unless NaNs are skipped, a row's first NaN is its median.
 Value position_of_median(const OpCall& op, const Tensor& x, size_t dim) {
   const int64_t length = x.size(dim);
+  if (x.dtype() == DType::I64 && length > 65536) op.decline("PyTorch is faster on so many i64");
   const int64_t middle = (length - 1) / 2;
   const Value order = positions_in_order(op, x, dim, middle + 1, {.is_stable = true});
   const Value usual = slice(order, dim, middle, 1);
   if (!is_float(x.dtype())) return usual;
   if (skips_nans(op)) {
     const Value count = count_numbers(x.operand(), dim);
-    const int64_t otherwise = op.has(1) ? middle_of_unordered(length) : 0;
+    const int64_t otherwise = op.has(1) ? first_of_unordered(length) : 0;
     return select(count > 0, pick(order, maximum(count - 1, 0) >> 1, dim), otherwise);
   }
   const Value own = positions(op.graph(), x.sizes(), dim);
@@ -96,9 +96,7 @@ Value interpolate_ranks(const OpCall& op, const Tensor& rows) {
   const Value q = fractions_of(op);
   const Value rank = skips_nans(op) ? q * maximum(count - 1, 0)
                                     : select(count < length, length - 1, q * (length - 1));
-  // Which of equal elements is read shows only in the gradient, and the stable sort is faster.
-  const Value order =
-      positions_in_order(op, rows, last, length, {.is_stable = !op.graph().keeps_markers()});
+  const Value order = positions_in_order(op, rows, last, length, {.is_stable = true});
   const auto at = [&](Value whole) {
     return pick(rows.value(), pick(order, cast(whole, DType::I64), last), last);
   };
@@ -121,6 +119,8 @@ Tensor quantile(const OpCall& op) {
   const Tensor x = op.tensor(0);
   if (x.count() == 0 || !is_float(x.dtype()) || is_half(x.dtype()))
     reject("needs some f32 or f64 elements, but got {}", to_string(x));
+  if (op.graph().keeps_markers())
+    op.decline("PyTorch could give the gradient to another of equal elements");
   const DimSet dims = op.has(2) ? wrap_dims({op.integer(2)}, x.rank()) : dims_below(x.rank());
   Dims order;
   Dims sizes;

@@ -75,7 +75,11 @@ Tensor average_of_numbers(const OpCall& op) {
   require_dtype(dtype, Takes::Floats);
   const Value x = r.x.operand(dtype);
   const Value count = cast(sum(cast(~is_nan(x), DType::I64), r.dims), x.dtype());
-  return r.result(sum(select(is_nan(x), 0, x), r.dims) / count, dtype);
+  // As in eager, a row of nothing but NaNs has a gradient of NaNs.
+  const Value numbers = with_derivative(
+      select(is_nan(x), 0, x), x,
+      [](Value grad, Value in, Value /*y*/) { return grad * cast(~is_nan(in), in.dtype()); });
+  return r.result(sum(numbers, r.dims) / count, dtype);
 }
 
 Tensor sum_to_size(const OpCall& op) {

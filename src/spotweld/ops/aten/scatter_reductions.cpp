@@ -126,10 +126,7 @@ Tensor scatter_reduce(const OpCall& op) {
 }
 
 Tensor scatter_with_reduction(const OpCall& op) {
-  const Combination how = combination_of(op, {"add", "multiply"});
-  if (op.graph().keeps_markers() && is_float(op.tensor(0).dtype()))
-    op.decline("eager has no derivative for it");
-  return combine_along(op, how);
+  return combine_along(op, combination_of(op, {"add", "multiply"}));
 }
 
 Tensor index_reduce(const OpCall& op) {

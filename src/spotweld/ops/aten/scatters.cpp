@@ -11,6 +11,9 @@
 namespace spotweld::ops {
 namespace {
 
+/// Up to so many elements, fusion saves more than a slower kernel costs.
+constexpr int64_t kMostInSlowerKernel = 1 << 14;
+
 enum class Change : uint8_t { Add, Assign };
 
 /// 16-bit floats are added up in float32, and bools in an integer that cannot wrap to zero.
@@ -139,7 +142,9 @@ Value put_where(const OpCall& op, Tensor mask, const Tensor& value) {
   while (mask.rank() < x.rank()) mask = unsqueeze(mask, mask.rank());
   if (is_in_place(op)) {
     require_no_partial_overlap(x, mask);
-    if (value.count() != 1) require_no_overlap(op, value);
+    if (value.rank() > 0) require_no_overlap(op, value);
+    if (value.rank() > 0 && x.count() > kMostInSlowerKernel)
+      op.decline("PyTorch writes only the slices that the mask selects");
     if (op.flag(3)) require_no_partial_overlap(x, value);
   }
   return op.flag(3) ? select(mask.value(), x.operand() + value.operand(), x.operand())
@@ -223,6 +228,9 @@ Tensor max_unpool(const OpCall& op, size_t rank) {
   if (x.count() == 0 || std::ranges::min(extent) <= 0)
     fail(ErrorKind::Unsupported, "the input or the result is empty");
   op.require_cpu();
+  const MemoryFormat format = rank == 2 ? suggested_format(x.layout()) : MemoryFormat::Contiguous;
+  if (format != MemoryFormat::Contiguous && x.count() > kMostInSlowerKernel)
+    op.decline("PyTorch is faster on channels-last images");
 
   Dims sizes(x.sizes().begin(), x.sizes().end() - rank);
   const int64_t channels = element_count(sizes);
@@ -232,7 +240,6 @@ Tensor max_unpool(const OpCall& op, size_t rank) {
   const Selection selection = select_along(op, op.result(zeros, x.dtype()), 1,
                                            reshaped(index, {channels, x.count() / channels}));
   const Value spread = selection.assign_to(zeros, reshape(x.value(), selection.sizes));
-  const MemoryFormat format = rank == 2 ? suggested_format(x.layout()) : MemoryFormat::Contiguous;
   return op.result(reshape(spread, sizes), x.dtype(), format_strides(sizes, format));
 }
 

@@ -212,7 +212,12 @@ void add_special_functions(Table& table) {
   table.add_with_in_place({"digamma"},
                           unary(Takes::AsFloat, [](Value x) { return polygamma(0, x); }));
   table.add_with_in_place({"polygamma"}, polygamma_op);
-  table.add_with_in_place({"erfinv"}, unary(Takes::AsFloat, erfinv));
+  table.add_with_in_place({"erfinv"}, [](const OpCall& op) {
+    const Tensor x = op.tensor(0);
+    if (x.dtype() == DType::F64 && x.count() > 16384)
+      op.decline("PyTorch is faster on so many f64");
+    return unary(Takes::AsFloat, erfinv)(op);
+  });
   table.add({"special_erfcx"}, wide_only(unary(Takes::AsFloat, erfcx)));
   table.add({"special_log_ndtr"}, wide_only(unary(Takes::AsFloat, log_ndtr)));
   table.add({"special_ndtri"}, wide_only(unary(Takes::AsFloat, ndtri)));
