@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from harness.agreement import assert_matches_eager
+from harness.gradients import assert_gradients_match
 
 
 @pytest.mark.parametrize(("dim", "keepdim"), [(0, True), (-1, False), ((0, 2), False)])
@@ -125,3 +126,14 @@ def test_distances_between_rows():
         return torch.pairwise_distance(x, y), torch.triplet_margin_loss(x, y, z)
 
     assert_matches_eager(program, *torch.randn(3, 5, 37))
+
+
+def test_distances_of_every_order_with_ties_equal_rows_and_nans():
+    def f(x):
+        orders = 0, 1, 1.5, 2, math.inf
+        return [(torch.cdist(x, x[:3], p), torch.pdist(x, p)) for p in orders]
+
+    x = torch.tensor([[1.0, 2, 0], [2, 1, 0], [1, 2, 0], [-3, 0.5, 4]])
+    assert_gradients_match(f, x.double().requires_grad_(), order=1)
+    x[3, 1] = math.nan
+    assert_matches_eager(f, x, eager_on_cpu=True)

@@ -5,6 +5,7 @@ import torch
 
 from harness.agreement import assert_matches_eager
 from harness.gradients import assert_gradients_match, leaf
+from harness.older_torch import skip_if_older
 
 pytestmark = pytest.mark.own_target
 DTYPES = torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8
@@ -72,6 +73,7 @@ def test_medians_name_the_element_that_eager_does(dtype):
     assert_matches_eager(f, x)
 
 
+@skip_if_older("a quantile that Dynamo can trace")
 def test_quantiles_with_nans_and_ties():
     def f(x, q):
         modes = "linear", "nearest", "midpoint"

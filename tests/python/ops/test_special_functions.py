@@ -6,6 +6,7 @@ from torch import special
 
 from harness.agreement import assert_matches_eager
 from harness.gradients import assert_gradients_match
+from harness.older_torch import skip_if_older
 
 EDGES = [0.0, -0.0, 1.0, -1.0, -2.0, 0.5, math.inf, -math.inf, math.nan]
 
@@ -58,6 +59,7 @@ def test_special_functions_have_eagers_derivatives():
     assert_gradients_match(f, x, p)
 
 
+@skip_if_older("an ldexp whose power cannot overflow")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_the_parts_of_floats_are_exact(dtype):
     def f(x, y, n):

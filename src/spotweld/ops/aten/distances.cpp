@@ -75,8 +75,9 @@ Tensor cdist(const OpCall& op) {
   const int64_t rows = std::max(a.size(a.rank() - 2), b.size(b.rank() - 2));
   if (order == 2 && !op.is_standalone() && (mode == 1 || (mode == 0 && rows > kMostRowsByGaps)))
     return euclidean_distances(op);
-  return lengths_of(op, unsqueeze(a, a.rank() - 1).operand() - unsqueeze(b, b.rank() - 2).operand(),
-                    order);
+  const Value gaps = unsqueeze(a, a.rank() - 1).operand() - unsqueeze(b, b.rank() - 2).operand();
+  // On the CPU, eager's largest gap passes over NaNs here, though not in pdist.
+  return lengths_of(op, std::isinf(order) ? select(is_nan(gaps), 0, gaps) : gaps, order);
 }
 
 Tensor pdist(const OpCall& op) {
