@@ -133,11 +133,10 @@ Selection Selection::through(const prim::View& map, const Dims& operand) const {
 }
 
 std::vector<Value> positions_with(Value index, size_t dim) {
-  const Dims sizes = index.sizes();
   std::vector<Value> where;
-  where.reserve(sizes.size());
-  for (size_t d = 0; d < sizes.size(); ++d)
-    where.push_back(d == dim ? index : positions(index.graph(), sizes, d));
+  where.reserve(index.rank());
+  for (size_t d = 0; d < index.rank(); ++d)
+    where.push_back(d == dim ? index : positions(index.graph(), Dims(index.sizes()), d));
   return where;
 }
 

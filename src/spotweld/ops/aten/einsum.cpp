@@ -160,6 +160,8 @@ Tensor tensordot(const OpCall& op, const Dims& left, const Dims& right) {
   std::iota(a.labels.begin(), a.labels.end(), 0);
   std::iota(b.labels.begin(), b.labels.end(), std::ssize(a.labels));
   if (left.size() != right.size()) reject("the two lists of dimensions differ in length");
+  if (!left.empty() && (a.labels.empty() || b.labels.empty()))
+    fail(ErrorKind::Index, "a tensor with no dimensions has none to sum over");
   for (size_t i = 0; i < left.size(); ++i)
     b.labels.at(wrap_dim(right[i], b.labels.size())) =
         a.labels.at(wrap_dim(left[i], a.labels.size()));

@@ -20,7 +20,8 @@ Value scaled(Value x, Value n) {
   const auto rule = [](Value grad, Value /*x*/, Value power, Value /*y*/) {
     return std::array{scaled(grad, power), Value()};
   };
-  return with_derivatives(cast(y, x.dtype()), x, n, rule);
+  // Eager does not save the tensor that the exponent came from.
+  return with_derivatives(cast(y, x.dtype()), x, distinct(exponent), rule);
 }
 
 Tensor ldexp(const OpCall& op) {
@@ -56,8 +57,7 @@ Results frexp(const OpCall& op) {
       select(is_finite(x) & ne(x, 0),
              select(is_small, field - fraction_bits, field) - exponent_of_half, 0);
   const Dims strides = copy_strides(input.layout());
-  // Eager saves the exponent, and not the input.
-  return {op.result(scaled(x, distinct(-exponent)), input.dtype(), strides),
+  return {op.result(scaled(x, -exponent), input.dtype(), strides),
           op.result(exponent, DType::I32, strides)};
 }
 
