@@ -26,6 +26,13 @@ class MemoryFormat(enum.Enum):
     CHANNELS_LAST = ...
     CHANNELS_LAST_3D = ...
 
+class Form:
+    is_complex: bool
+    def __init__(self, is_complex: bool, is_conjugate: bool, is_negated: bool, /) -> None: ...
+
+class ComplexDType:
+    def __init__(self, part: DType, /) -> None: ...
+
 class Ref:
     id: int
 
@@ -36,6 +43,7 @@ class OpFacts:
     kind: NodeKind
     writes: list[int]
     results: list[tuple[DType, list[int], list[int]] | None]
+    forms: list[Form]
 
 class Conventions:
     def __init__(
@@ -64,7 +72,9 @@ class Program:
 
 class ProgramBuilder:
     def add_argument(self) -> Ref: ...
-    def add_call(self, op: str, operands: list[object], results: int, /) -> list[Ref]: ...
+    def add_call(
+        self, op: str, operands: list[object], results: int, functional: str = ""
+    ) -> list[Ref]: ...
     def splice(self, piece: Program, arguments: Sequence[Ref], location: str, /) -> list[Ref]: ...
     def finish(
         self, results: Sequence[Ref], default_dtype: DType, private_values: Sequence[Ref] = ()
@@ -72,6 +82,8 @@ class ProgramBuilder:
 
 def is_known_name(name: str, /) -> bool: ...
 def is_known_op(op: str, schema: str = ..., /) -> bool: ...
+def is_known_complex_op(op: str, /) -> bool: ...
+def functional_form_of(op: str, schema: str, /) -> str: ...
 def parameters_in(schema: str, /) -> str: ...
 
 class NodeKind(enum.Enum):
@@ -163,6 +175,7 @@ class Host:
 
 class Region:
     grows: bool
+    takes_forms: bool
     def __init__(
         self,
         host: Host,

@@ -12,6 +12,8 @@
 #include "spotweld/frontend/classify.h"
 #include "spotweld/frontend/program_builder.h"
 #include "spotweld/frontend/regions.h"
+#include "spotweld/ops/complex/table.h"
+#include "spotweld/ops/out_forms.h"
 #include "spotweld/ops/schemas.h"
 
 namespace spotweld {
@@ -39,6 +41,11 @@ Operand::List operands_from(nb::handle objects) {
       value = nb::cast<DType>(object);
     } else if (object.type().is(nb::type<MemoryFormat>())) {
       value = nb::cast<MemoryFormat>(object);
+    } else if (nb::isinstance<ComplexDType>(object)) {
+      value = nb::cast<ComplexDType>(object);
+    } else if (PyComplex_Check(object.ptr())) {
+      value =
+          ComplexNumber{PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr())};
     } else {
       value = number_from(object);
     }
@@ -46,15 +53,16 @@ Operand::List operands_from(nb::handle objects) {
   return operands;
 }
 
-/// Each example is a number, or a tensor's (dtype, sizes, strides, device).
+/// Each example is a number, or a tensor's (dtype, sizes, strides, device, form).
 OpFacts classify_on(const Program& program, const nb::list& examples, const Options& options) {
   std::vector<ArgumentSpec> arguments;
   for (const nb::handle example : examples) {
     if (nb::isinstance<nb::tuple>(example)) {
-      const auto [dtype, sizes, strides, device] =
-          nb::cast<std::tuple<DType, Dims, Dims, DeviceId>>(example);
+      const auto [dtype, sizes, strides, device, form] =
+          nb::cast<std::tuple<DType, Dims, Dims, DeviceId, Form>>(example);
       const auto own_number = static_cast<int>(arguments.size());
-      arguments.emplace_back(TensorSpec{dtype, {sizes, strides}, own_number, false, false, device});
+      arguments.emplace_back(
+          TensorSpec{dtype, {sizes, strides}, own_number, false, false, device, form});
     } else {
       arguments.emplace_back(number_from(example));
     }
@@ -85,6 +93,11 @@ void bind_programs(nb::module_& module) {
       .value("CHANNELS_LAST", MemoryFormat::ChannelsLast)
       .value("CHANNELS_LAST_3D", MemoryFormat::ChannelsLast3d);
 
+  nb::class_<Form>(module, "Form")
+      .def(nb::init<bool, bool, bool>())
+      .def_ro("is_complex", &Form::is_complex);
+  nb::class_<ComplexDType>(module, "ComplexDType").def(nb::init<DType>());
+
   nb::class_<Ref>(module, "Ref").def_ro("id", &Ref::id);
   nb::class_<Conventions>(module, "Conventions")
       .def(nb::init<bool, bool, bool, bool, bool, bool, bool, bool, bool, bool, bool>(),
@@ -104,15 +117,22 @@ void bind_programs(nb::module_& module) {
   nb::class_<ProgramBuilder>(module, "ProgramBuilder")
       .def(nb::init<>())
       .def("add_argument", &ProgramBuilder::add_argument)
-      .def("add_call",
-           [](ProgramBuilder& builder, std::string op, const nb::list& operands, int results) {
-             return builder.add_call({std::move(op), operands_from(operands), results});
-           })
+      .def(
+          "add_call",
+          [](ProgramBuilder& builder, std::string op, const nb::list& operands, int results,
+             std::string functional) {
+            return builder.add_call(
+                {std::move(op), operands_from(operands), results, {}, std::move(functional)});
+          },
+          "op"_a, "operands"_a, "results"_a, "functional"_a = "")
       .def("splice", &ProgramBuilder::splice)
       .def("finish", &ProgramBuilder::finish, "results"_a, "default_dtype"_a,
            "private_values"_a = std::vector<Ref>());
   module.def("is_known_op", nb::overload_cast<std::string_view>(&is_known_op));
   module.def("is_known_op", nb::overload_cast<std::string_view, std::string_view>(&is_known_op));
+  module.def("is_known_complex_op",
+             [](std::string_view op) { return ops::complex_table().find(op) != nullptr; });
+  module.def("functional_form_of", &ops::functional_form_of);
   module.def("parameters_in", &parameters_in);
   module.def("is_known_name", &is_known_name);
 }
@@ -131,7 +151,12 @@ void bind_regions(nb::module_& module) {
       .def_prop_ro("is_library", [](const OpFacts& facts) { return facts.library != nullptr; })
       .def_prop_ro("kind", [](const OpFacts& facts) { return facts.node.kind; })
       .def_prop_ro("writes", [](const OpFacts& facts) { return facts.node.writes; })
-      .def_prop_ro("results", &results_of);
+      .def_prop_ro("results", &results_of)
+      .def_prop_ro("forms", [](const OpFacts& facts) {
+        std::vector<Form> forms;
+        for (const Returned& returned : facts.returned) forms.push_back(returned.form);
+        return forms;
+      });
   nb::class_<HostGraph>(module, "HostGraph")
       .def(nb::init<>())
       .def("add_slot", [](HostGraph& graph) { return graph.slot_count++; })

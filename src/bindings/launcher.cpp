@@ -1,5 +1,6 @@
 #include "bindings/launcher.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -32,6 +33,14 @@ class SignalPoller {
  private:
   std::optional<std::chrono::steady_clock::time_point> next_;
 };
+
+/// Whether a result is a whole output, of which no other result is a view.
+bool has_output_to_itself(const Specialization& plan, const Returned& returned) {
+  const auto shares = [&](const Returned& other) {
+    return other.from == Returned::From::Output && other.index == returned.index;
+  };
+  return !returned.view && std::ranges::count_if(plan.returned, shares) == 1;
+}
 
 }  // namespace
 
@@ -144,10 +153,22 @@ nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb
   auto next_view = recipe->views.begin();
   const auto result = [&](const Returned& returned) -> nb::object {
     if (returned.from == Returned::From::Nowhere) return nb::none();
-    nb::object base = returned.from == Returned::From::Output
-                          ? outputs[returned.index]
-                          : nb::object(arguments[returned.index]);
-    return returned.view ? (*next_view++)(host_, base) : base;
+    const bool is_output = returned.from == Returned::From::Output;
+    if (!is_output && !returned.view)
+      return (context.given != nullptr ? *context.given : arguments)[returned.index];
+    nb::object memory = is_output ? outputs[returned.index] : arguments[returned.index];
+    if (returned.view) memory = (*next_view++)(host_, memory);
+    if (const auto& other = returned.reinterpreted) {
+      const PythonLayout layout(other->layout);
+      return host_.view(memory.attr("view")(host_.dtype(other->dtype)), layout.sizes,
+                        layout.strides, other->layout.offset);
+    }
+    if (returned.form == Form()) return memory;
+    nb::object shown = host_.in_form(memory, returned.form);
+    // Autograd has rules for views that a new tensor should not fall under.
+    if (has_output_to_itself(*plan, returned) && !nb::cast<bool>(shown.attr("requires_grad")))
+      return shown.attr("detach")();
+    return shown;
   };
   if (plan->returned.size() == 1) return result(plan->returned[0]);
   nb::object results = nb::steal(PyTuple_New(std::ssize(plan->returned)));

@@ -16,6 +16,7 @@ class Launcher {
     ConstantStore* constants;  ///< For a plan with frozen values.
     Profiler* timer;           ///< Takes the place of PyTorch's profiler, unless it is null.
     bool grows;                ///< The outputs are a cache, which the next call replaces.
+    const nb::tuple* given;    ///< The caller's tensors, if the arguments stand for their memory.
   };
 
   explicit Launcher(TorchHost& host) : host_(host) {}

@@ -88,6 +88,12 @@ TorchHost::TorchHost(nb::handle names)
       record_(names.attr("record")),
       keeps_graph_(names.attr("keeps_graph")),
       is_neg_(tensor_type_.attr("is_neg")),
+      is_complex_(tensor_type_.attr("is_complex")),
+      is_conj_(tensor_type_.attr("is_conj")),
+      conj_(tensor_type_.attr("conj")),
+      neg_view_(tensor_type_.attr("_neg_view")),
+      view_as_real_(names.attr("view_as_real")),
+      view_as_complex_(names.attr("view_as_complex")),
       adapt_cotangents_(names.attr("adapt_cotangents")),
       profiler_(names.attr("profiler")),
       profiler_range_(names.attr("profiler_range")),
@@ -136,6 +142,10 @@ nb::list TorchHost::to_python(const Operand::List& operands,
       list.append(dtype(*type));
     } else if (const auto* format = std::get_if<MemoryFormat>(&operand)) {
       list.append(*format);
+    } else if (const auto* z = std::get_if<ComplexNumber>(&operand)) {
+      list.append(nb::steal(PyComplex_FromDoubles(z->real.as_double(), z->imaginary.as_double())));
+    } else if (const auto* pair = std::get_if<ComplexDType>(&operand)) {
+      list.append(dtype(pair->part).attr("to_complex")());
     } else if (const auto* items = std::get_if<Operand::List>(&operand)) {
       list.append(to_python(*items, values));
     } else {
@@ -174,6 +184,43 @@ std::vector<Argument> TorchHost::borrow_all(const nb::tuple& objects) const {
         records && argument.is_tensor && is_true(nb::getattr(object, requires_grad_));
   }
   return borrowed;
+}
+
+std::vector<Argument> TorchHost::borrow_memory(nb::tuple& objects) const {
+  nb::list views;
+  std::vector<Form> forms;
+  for (const nb::handle object : objects) {
+    nb::object memory = nb::borrow(object);
+    Form& form = forms.emplace_back();
+    if (is_plain_tensor(object)) {
+      form.is_complex = is_true(is_complex_(object));
+      form.is_conjugate = form.is_complex && is_true(is_conj_(object));
+      form.is_negated = is_true(is_neg_(object));
+    }
+    try {
+      if (form.is_negated) memory = neg_view_(memory);
+      if (form.is_conjugate) memory = conj_(memory);
+      if (form.is_complex) memory = view_as_real_(memory);
+    } catch (const nb::python_error&) {
+      fail(ErrorKind::Unsupported, "an argument has no strided memory");
+    }
+    views.append(memory);
+  }
+  objects = nb::tuple(views);
+  std::vector<Argument> borrowed = borrow_all(objects);
+  for (size_t i = 0; i < borrowed.size(); ++i) {
+    borrowed[i].form = forms[i];
+    if (borrowed[i].is_tensor && !forms[i].is_complex)
+      borrowed[i].starts_odd = nb::cast<int64_t>(storage_offset_(objects[i])) % 2 != 0;
+  }
+  return borrowed;
+}
+
+nb::object TorchHost::in_form(nb::object memory, Form form) const {
+  if (form.is_complex) memory = view_as_complex_(memory);
+  if (form.is_conjugate) memory = conj_(memory);
+  if (form.is_negated) memory = neg_view_(memory);
+  return memory;
 }
 
 Argument TorchHost::borrow(nb::handle object, DeviceId device) const {

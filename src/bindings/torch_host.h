@@ -38,6 +38,10 @@ class TorchHost final : public Modes {
   Argument borrow(nb::handle object, DeviceId device = kCpu) const;
   /// On any device. Also says which of them need a gradient.
   std::vector<Argument> borrow_all(const nb::tuple& objects) const;
+  /// The same for tensors of any Form, which it replaces with plain views of their memory.
+  std::vector<Argument> borrow_memory(nb::tuple& objects) const;
+  /// The view that shows plain memory in a form.
+  nb::object in_form(nb::object memory, Form form) const;
 
   nb::handle dtype(DType dtype) const { return dtypes_[static_cast<size_t>(dtype)]; }
 
@@ -122,6 +126,12 @@ class TorchHost final : public Modes {
   nb::object record_;
   nb::object keeps_graph_;
   nb::object is_neg_;
+  nb::object is_complex_;
+  nb::object is_conj_;
+  nb::object conj_;
+  nb::object neg_view_;
+  nb::object view_as_real_;
+  nb::object view_as_complex_;
   nb::object adapt_cotangents_;
   nb::object profiler_;
   nb::object profiler_range_;

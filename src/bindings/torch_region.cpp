@@ -11,6 +11,7 @@
 #include "bindings/casters.h"
 #include "bindings/devices.h"
 #include "bindings/region_reports.h"
+#include "spotweld/ops/out_forms.h"
 #include "spotweld/runtime/stats.h"
 
 namespace spotweld {
@@ -88,11 +89,12 @@ void TorchRegion::anticipate(const nb::list& examples) {
   }
 }
 
-std::shared_ptr<const Decision> TorchRegion::decide(Part& part, const nb::tuple& arguments,
-                                                    std::vector<Argument>& borrowed) {
+std::shared_ptr<const Decision> TorchRegion::decide(Part& part, Loan& loan) {
+  const nb::tuple arguments = loan.memory;
+  const std::vector<Argument>& borrowed = loan.borrowed;
   try {
     host_.require_plain_execution();
-    borrowed = host_.borrow_all(arguments);
+    loan.borrowed = takes_forms ? host_.borrow_memory(loan.memory) : host_.borrow_all(arguments);
     if (std::ranges::any_of(borrowed, &Argument::needs_gradient)) host_.require_plain_recording();
     const Residence& residence = part.piece.program.residence;
     if (residence.is_current && host_.current_device() != residence.device)
@@ -108,8 +110,8 @@ std::shared_ptr<const Decision> TorchRegion::decide(Part& part, const nb::tuple&
 }
 
 nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decision,
-                               const nb::tuple& arguments, const std::vector<Argument>& borrowed,
-                               nb::handle explainer) {
+                               const nb::tuple& arguments, const Loan& loan, nb::handle explainer) {
+  const std::vector<Argument>& borrowed = loan.borrowed;
   const Specialization* plan = std::get_if<Specialization>(decision.get());
   const Program& program = part.piece.program;
   if (explainer && nb::cast<bool>(explainer.attr("wants_reports")))
@@ -121,8 +123,9 @@ nb::object TorchRegion::launch(Part& part, std::shared_ptr<const Decision> decis
             : part.weights.store_for(program.constants, plan->written, arguments, borrowed);
     StepTimer timer;
     nb::object results = part.launcher.launch(
-        {std::move(decision), plan}, arguments, borrowed,
-        {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr, grows});
+        {std::move(decision), plan}, loan.memory, borrowed,
+        {constants.get(), explainer && program.residence.device == kCpu ? &timer : nullptr, grows,
+         &arguments});
     if (explainer) explainer.attr("timed")(timer.seconds);
     if (explainer) explainer.attr("ran")(arguments, results);
     return results;
@@ -154,10 +157,10 @@ void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& a
   try {
     for (const Call& call : calls) {
       // An op that fails may have written a part, so it is tried on a copy first.
-      const auto* target = may_mutate(call) ? std::get_if<Ref>(&call.operands[0].value) : nullptr;
-      if (target != nullptr) {
+      const std::span<const Operand> targets = ops::destinations_of(call);
+      if (!targets.empty() && std::holds_alternative<Ref>(targets[0].value)) {
         std::vector<nb::object> trial = values;
-        trial[target->id] = values[target->id].attr("clone")();
+        for_each_ref(targets, [&](Ref ref) { trial[ref.id] = values[ref.id].attr("clone")(); });
         host_.run(call, trial, kCpu);
       }
       for (const nb::handle result : host_.run(call, values, kCpu))
@@ -169,11 +172,10 @@ void TorchRegion::make_earlier_writes(const Program& program, const nb::tuple& a
 }
 
 nb::object TorchRegion::run_observed(nb::handle explainer, const nb::args& arguments) {
-  std::vector<Argument> borrowed;
-  std::shared_ptr<const Decision> decision = decide(whole_, arguments, borrowed);
+  Loan loan{arguments};
+  std::shared_ptr<const Decision> decision = decide(whole_, loan);
   const auto* refusal = std::get_if<Refusal>(decision.get());
-  if (refusal == nullptr)
-    return launch(whole_, std::move(decision), arguments, borrowed, explainer);
+  if (refusal == nullptr) return launch(whole_, std::move(decision), arguments, loan, explainer);
   if (refusal->split) return run_in_pieces(arguments, *refusal, explainer);
 
   note_fallback(refusal->reason);
@@ -232,11 +234,11 @@ std::optional<Refusal> TorchRegion::run_piece(int first, int last, std::vector<n
   }
   Part& part = known->second;
   const nb::tuple arguments = values_at(part.piece.arguments, values);
-  std::vector<Argument> borrowed;
-  std::shared_ptr<const Decision> decision = decide(part, arguments, borrowed);
+  Loan loan{arguments};
+  std::shared_ptr<const Decision> decision = decide(part, loan);
   if (const auto* refusal = std::get_if<Refusal>(decision.get())) return *refusal;
 
-  const nb::object results = launch(part, std::move(decision), arguments, borrowed, explainer);
+  const nb::object results = launch(part, std::move(decision), arguments, loan, explainer);
   const std::vector<Ref>& made = part.piece.results;
   for (size_t i = 0; i < made.size(); ++i)
     values[static_cast<size_t>(made[i].id)] = made.size() == 1 ? results : nb::object(results[i]);

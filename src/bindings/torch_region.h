@@ -31,6 +31,8 @@ class TorchRegion {
 
   /// See Launcher::Context.
   bool grows = false;
+  /// Whether it takes complex tensors and negated views. Looking for them costs a call some time.
+  bool takes_forms = false;
 
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).
@@ -46,12 +48,16 @@ class TorchRegion {
   };
 
   Region& region_of(Part& part);
-  /// Borrows the arguments into `borrowed`.
-  std::shared_ptr<const Decision> decide(Part& part, const nb::tuple& arguments,
-                                         std::vector<Argument>& borrowed);
+  /// A call's arguments as kernels read them.
+  struct Loan {
+    nb::tuple memory;
+    std::vector<Argument> borrowed = {};
+  };
+
+  /// Borrows the arguments into `loan`, which starts with the caller's own.
+  std::shared_ptr<const Decision> decide(Part& part, Loan& loan);
   nb::object launch(Part& part, std::shared_ptr<const Decision> decision,
-                    const nb::tuple& arguments, const std::vector<Argument>& borrowed,
-                    nb::handle explainer);
+                    const nb::tuple& arguments, const Loan& loan, nb::handle explainer);
   void report(const Part& part, const Specialization& plan, std::vector<Argument> borrowed,
               nb::handle explainer) const;
   nb::object run_in_pieces(const nb::tuple& arguments, const Refusal& first, nb::handle explainer);

@@ -11,7 +11,14 @@ from spotweld import _core
 from spotweld._dynamo.host_graph import HostGraph
 from spotweld._options import Options
 from spotweld._torch.connection import HOST
-from spotweld._torch.examples import CORE_DTYPES, depends_on_data, example_of, hint_of, sizes_of
+from spotweld._torch.examples import (
+    CORE_DTYPES,
+    depends_on_data,
+    example_of,
+    hint_of,
+    sizes_of,
+    tensors_in,
+)
 
 
 class Region:
@@ -27,6 +34,8 @@ class Region:
         assert self.program is not None
         fallback = _Fallback(self.nodes, self.inputs, self.outputs)
         self.core = _core.Region(HOST, self.program, options.for_core(), step.donated, fallback)
+        examples = tensors_in([*map(example_of, (*self.inputs, *self.nodes)), *self.extras])
+        self.core.takes_forms = any(x.is_complex() or x.is_neg() for x in examples)
 
     def anticipate(self, records: bool) -> None:
         """Has the first call's kernels compiled while Dynamo is still making its guards."""
@@ -39,7 +48,7 @@ class Region:
 
         examples = [*map(example_of, self.inputs), *self.extras]
         numbers = (n for x in examples for n in (x.shape if isinstance(x, torch.Tensor) else [x]))
-        if not any(map(depends_on_data, numbers)):
+        if not self.core.takes_forms and not any(map(depends_on_data, numbers)):
             self.core.anticipate([*map(described, examples)])
 
 

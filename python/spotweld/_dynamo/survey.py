@@ -243,7 +243,8 @@ def _reshaped_in_place(node: fx.Node) -> Iterator[torch.Tensor]:
     changed: list[fx.Node] = []
     if node.op.startswith("call") and name_of(node) in METADATA_OPS:
         changed = [node, *node.all_input_nodes[:1]]
-    fx.map_arg(node.kwargs.get("out"), changed.append)  # It may be resized.
+    if node.op == "call_method":  # For a function, Dynamo ends its graph where `out` is resized.
+        fx.map_arg(node.kwargs.get("out"), changed.append)
     for each in changed:
         yield from tensors_in(example_of(each))
 

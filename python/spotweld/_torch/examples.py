@@ -11,6 +11,8 @@ from spotweld import _core
 from spotweld._torch import devices, host
 
 CORE_DTYPES = dict(zip(host.DTYPES, _core.DType, strict=True))
+# The dtype of the numbers in a tensor's memory. Kernels see a complex number as two.
+PART_DTYPES = CORE_DTYPES | {torch.complex64: _core.DType.f32, torch.complex128: _core.DType.f64}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 NUMBER = (*SYMBOLIC, int, float)
 Expr = Any  # SymPy has no type annotations.
@@ -69,6 +71,11 @@ def bytes_of(tensor: torch.Tensor) -> int:
     return int(hint_of(tensor.numel()) if is_dense(tensor) else 1) * tensor.element_size()
 
 
+def is_number(tensor: torch.Tensor) -> bool:
+    """Whether a GPU's kernel can take it from the CPU."""
+    return tensor.dim() == 0 and not tensor.is_complex()
+
+
 def objection_to(
     tensor: torch.Tensor, fuses_gpus: bool = False, beside: Sequence[torch.Tensor] = ()
 ) -> str | None:
@@ -77,12 +84,10 @@ def objection_to(
         kind = type(tensor).__name__ if tensor.layout == torch.strided else tensor.layout
         return f"a tensor is not plain and dense ({kind})"
     device = tensor.device
-    if tensor.is_cpu and tensor.dim() == 0:  # A GPU's kernel takes it as a number.
+    if tensor.is_cpu and is_number(tensor):
         device = next((x.device for x in beside if not x.is_cpu), device)
     if objection := devices.objection_to(device, fuses_gpus):
         return objection
-    if tensor.dtype not in CORE_DTYPES:
+    if tensor.dtype not in PART_DTYPES:
         return f"kernels have no {tensor.dtype}"
-    if tensor.is_neg():
-        return "a tensor is a negated view"
     return None

@@ -8,7 +8,16 @@ from torch._subclasses.fake_tensor import FakeTensor
 from spotweld import _core
 from spotweld._torch import conventions, devices
 from spotweld._torch.aten import MEMORY_FORMATS
-from spotweld._torch.examples import CORE_DTYPES, SYMBOLIC, Expr, hint_of, sizes_of, tensors_in
+from spotweld._torch.examples import (
+    CORE_DTYPES,
+    PART_DTYPES,
+    SYMBOLIC,
+    Expr,
+    hint_of,
+    is_number,
+    sizes_of,
+    tensors_in,
+)
 
 # Where an argument comes from: the node's input at a position, a constant, or a symbolic number.
 Source = int | torch.Tensor | Expr
@@ -31,6 +40,14 @@ class Refusal(NamedTuple):
 _MIXED = Refusal(None, "its tensors are on several devices")
 
 
+def _memory_of(tensor: torch.Tensor) -> tuple[list[int], list[int]]:
+    """The sizes and the strides of the real numbers that it is made of."""
+    sizes, strides = sizes_of(tensor), [hint_of(stride) for stride in tensor.stride()]
+    return (
+        ([*sizes, 2], [*(2 * x for x in strides), 1]) if tensor.is_complex() else (sizes, strides)
+    )
+
+
 class FragmentBuilder:
     def __init__(self, inputs: list[Any], options: _core.Options | None = None) -> None:
         self._options = options or _core.Options()
@@ -42,19 +59,22 @@ class FragmentBuilder:
         self._tensors: dict[int, tuple[torch.Tensor, _core.Ref]] = {}
         self._names_current_device = False
         for position, value in enumerate(inputs):
-            if isinstance(value, torch.Tensor) and value.dtype in CORE_DTYPES:
+            if isinstance(value, torch.Tensor) and value.dtype in PART_DTYPES:
                 self._add_tensor(value, position)
 
     def constant(self, tensor: torch.Tensor) -> torch.Tensor:
         """Makes a literal such as torch.tensor([1, 2]) an argument."""
-        if not isinstance(tensor, FakeTensor) and tensor.is_cpu and tensor.dtype in CORE_DTYPES:
+        if not isinstance(tensor, FakeTensor) and tensor.is_cpu and tensor.dtype in PART_DTYPES:
             self._add_tensor(tensor, tensor)
         return tensor
 
-    def add_call(self, op: str, operands: list[Any], result: object) -> Refusal | None:
+    def add_call(
+        self, op: str, operands: list[Any], result: object, functional: str = ""
+    ) -> Refusal | None:
+        """An `out=` form comes with the op of the table that gives its values."""
         results = list(tensors_in(result))
         try:
-            refs = self._builder.add_call(op, self._operand(operands), len(results))
+            refs = self._builder.add_call(op, self._operand(operands), len(results), functional)
         except _core.UnsupportedError as error:
             return Refusal(None, str(error))
         self._tensors.update({id(x): (x, ref) for x, ref in zip(results, refs, strict=True)})
@@ -65,7 +85,7 @@ class FragmentBuilder:
     ) -> Fragment | Refusal:
         tensors = [x for x, _ in self._tensors.values()]
         # As in eager, a GPU's op may read one number from a tensor on the CPU.
-        places = {x.device for x in tensors if x.dim() or not x.is_cpu}
+        places = {x.device for x in tensors if not (x.is_cpu and is_number(x))}
         places.update(x.device for x in expected)
         if len(places) > 1:
             return _MIXED
@@ -78,9 +98,12 @@ class FragmentBuilder:
             return Refusal(None, str(error), supported=True)
         if facts.refusal and not facts.is_library:
             return Refusal(None, facts.refusal, facts.is_supported)
-        wanted = [(CORE_DTYPES.get(x.dtype), sizes_of(x)) for x in expected]
+        wanted = [(PART_DTYPES.get(x.dtype), _memory_of(x)[0], x.is_complex()) for x in expected]
         # A fake op gives an empty tensor where the real one gives None.
-        given = [x[:2] if x else like for x, like in zip(facts.results, wanted, strict=False)]
+        given = [
+            (*x[:2], form.is_complex) if x else like
+            for x, form, like in zip(facts.results, facts.forms, wanted, strict=False)
+        ]
         if given != wanted or len(facts.results) != len(wanted):
             reason = f"its decomposition gives {given}, and PyTorch {wanted}"
             return Refusal(None, facts.refusal or reason, supported=not facts.refusal)
@@ -95,7 +118,7 @@ class FragmentBuilder:
         program.residence = residence
         if devices.is_previewing.get():
             program.residence = _core.Residence(0, False, conventions.conventions_on(device))
-            examples = [(*x[:3], 0) if isinstance(x, tuple) else x for x in examples]
+            examples = [(*x[:3], 0, x[4]) if isinstance(x, tuple) else x for x in examples]
         facts = program.classify(examples, self._options)
         program.residence = residence
         return facts
@@ -106,10 +129,10 @@ class FragmentBuilder:
         return self._builder.add_argument()
 
     def _add_tensor(self, tensor: torch.Tensor, source: Source) -> None:
-        strides = [hint_of(stride) for stride in tensor.stride()]
         device = devices.number_of(tensor.device)
         place = devices.CPU if device is None else device
-        example = (CORE_DTYPES[tensor.dtype], sizes_of(tensor), strides, place)
+        form = _core.Form(tensor.is_complex(), tensor.is_conj(), tensor.is_neg())
+        example = (PART_DTYPES[tensor.dtype], *_memory_of(tensor), place, form)
         self._tensors[id(tensor)] = tensor, self._add_argument(source, example)
 
     def _number(self, number: Any) -> object:
@@ -131,6 +154,8 @@ class FragmentBuilder:
         if isinstance(value, SYMBOLIC):
             return self._number(value)
         if isinstance(value, torch.dtype):
+            if value.is_complex and value in PART_DTYPES:
+                return _core.ComplexDType(PART_DTYPES[value])
             return CORE_DTYPES.get(value, value)
         if isinstance(value, torch.memory_format):
             return MEMORY_FORMATS[value]

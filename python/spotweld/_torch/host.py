@@ -15,6 +15,8 @@ from spotweld._torch import devices as devices
 Tensor = torch.Tensor
 Parameter = torch.nn.Parameter
 forward_ad = torch.autograd.forward_ad
+view_as_real = torch.view_as_real
+view_as_complex = torch.view_as_complex
 get_num_threads = torch.get_num_threads
 is_grad_enabled = torch.is_grad_enabled
 increment_version = torch._C._increment_version

@@ -12,6 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 from spotweld import _core
 from spotweld._torch import recurrences
@@ -22,6 +23,8 @@ from spotweld._torch.fragment import Fragment, FragmentBuilder, Refusal
 aten = torch.ops.aten
 
 _AUTOCAST_KEYS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
+
+_MAKE_COMPLEX = (aten.complex.default, aten.polar.default, aten.view_as_complex.default)
 
 # Questions about metadata, which symbolic tensors send through the dispatcher.
 _QUERIES = {
@@ -113,7 +116,8 @@ def fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
 def _describe(example: object) -> Any:
     if not isinstance(example, torch.Tensor):
         return example
-    return example.dtype, example.device, example.shape, example.stride(), example.is_neg()
+    signs = example.is_conj(), example.is_neg()
+    return example.dtype, example.device, example.shape, example.stride(), signs
 
 
 def _run(node: fx.Node, options: _core.Options | None) -> Probe:
@@ -127,7 +131,7 @@ def _run(node: fx.Node, options: _core.Options | None) -> Probe:
         values[input] = value.detach() if repeated else value
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
 
-    recorder = _Recorder(list(values.values()), options)
+    recorder = _Recorder(list(values.values()), options, takes_complex=True)
     with recorder.recording():
         result = _callee(node)(*args, **kwargs)
     return recorder.finish(list(tensors_in(result)), list(tensors_in(example_of(node))))
@@ -151,6 +155,26 @@ def _name_of(op: OpOverload) -> str:
 def _has_known_schema(op: OpOverload) -> bool:
     name = _name_of(op)
     return not _core.is_known_op(name) or _core.is_known_op(name, str(op._schema))
+
+
+@functools.cache
+def _functional_form_of(op: OpOverload) -> str:
+    return _core.functional_form_of(_name_of(op), str(op._schema))
+
+
+def _is_complex(operand: object) -> bool:
+    dtype = operand.dtype if isinstance(operand, torch.Tensor) else operand
+    return dtype.is_complex if isinstance(dtype, torch.dtype) else isinstance(operand, complex)
+
+
+@contextlib.contextmanager
+def _signs(are_resolved: bool) -> Iterator[None]:
+    """Whether PyTorch copies a conjugate or a negated view before an op. Kernels need no copy."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Conjugate, not are_resolved),
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Negative, not are_resolved),
+    ):
+        yield
 
 
 @functools.cache
@@ -204,8 +228,11 @@ def _default_of(parameter: torch.Argument) -> object:
 class _Recorder(TorchDispatchMode):
     """Writes down calls until one is refused, and from then on only watches for effects."""
 
-    def __init__(self, inputs: list[Any], options: _core.Options | None = None) -> None:
+    def __init__(
+        self, inputs: list[Any], options: _core.Options | None = None, takes_complex: bool = False
+    ) -> None:
         super().__init__()
+        self._takes_complex = takes_complex
         self._builder = FragmentBuilder(inputs, options)
         self._autocast = {key: torch.is_autocast_enabled(x) for x, key in _AUTOCAST_KEYS.items()}
         self._refusal: Refusal | None = None
@@ -224,7 +251,7 @@ class _Recorder(TorchDispatchMode):
 
         Nothing is differentiated there, but grad mode is on so as to show who switches it off.
         """
-        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), self:
+        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), _signs(False), self:
             yield
 
     def finish(self, results: list[torch.Tensor], expected: list[torch.Tensor]) -> Probe:
@@ -257,7 +284,12 @@ class _Recorder(TorchDispatchMode):
         self._saw_op = True
         name = self._table_name(op)
         short = op.overloadpacket.__name__
-        known = _core.is_known_op(name)
+        functional = _functional_form_of(op)
+        is_complex = op in _MAKE_COMPLEX or any(map(_is_complex, tree_leaves((args, kwargs))))
+        if is_complex:
+            known = self._takes_complex and _core.is_known_complex_op(functional or name)
+        else:
+            known = _core.is_known_op(functional or name)
         if known and self._refusal is None and not _has_known_schema(op):
             self._refusal = Refusal(None, f"this PyTorch's {op} has other parameters than it had")
         if not known and self._refusal is None:
@@ -265,12 +297,14 @@ class _Recorder(TorchDispatchMode):
                 self._has_own_gradient |= op.namespace != "aten"  # It may do anything.
                 with self._inside(op):
                     return op.decompose(*args, **kwargs)
-            self._refusal = Refusal(self._outer_op or short, f"{op} is not in the op table")
+            lack = "has no kernel for complex numbers" if is_complex else "is not in the op table"
+            self._refusal = Refusal(self._outer_op or short, f"{op} {lack}")
 
         # As Dynamo ran it, so that the fake mode's cache answers and no new guard arises.
         with (
             torch.no_grad(),
             torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
+            _signs(True),
         ):
             result = recurrences.example_for(args) if short in recurrences.NAMES else None
             result = result or op(*args, **kwargs)
@@ -284,7 +318,9 @@ class _Recorder(TorchDispatchMode):
         if self._refusal is None:
             if op is aten.lift_fresh.default:
                 operands = {"self": self._builder.constant(args[0]), "memory_format": None}
-            self._refusal = self._builder.add_call(name, list(operands.values()), result)
+            self._refusal = self._builder.add_call(
+                name, list(operands.values()), result, functional
+            )
         return result
 
     def _table_name(self, op: OpOverload) -> str:
@@ -304,6 +340,6 @@ class _Recorder(TorchDispatchMode):
             for key, is_on in self._autocast.items():
                 casts = is_on and not _has_kernel(op, key)
                 stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, not casts))
-            with self:
+            with _signs(False), self:
                 yield
         self._outer_op = outer

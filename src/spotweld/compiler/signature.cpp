@@ -21,8 +21,13 @@ bool flushes_subnormals() {
 }
 
 void append_tensor(const Argument& tensor, CacheKey& key) {
-  key.push_back(int64_t{tensor.device - kCpu} << 32 | std::ssize(tensor.sizes) << 9 |
-                (tensor.needs_gradient ? 1 << 8 : 0) | static_cast<int64_t>(tensor.dtype));
+  const auto [is_complex, is_conjugate, is_negated] = tensor.form;
+  int64_t facts = std::ssize(tensor.sizes);
+  for (const bool flag :
+       {is_complex, is_conjugate, is_negated, tensor.starts_odd, tensor.needs_gradient})
+    facts = facts << 1 | (flag ? 1 : 0);
+  key.push_back(int64_t{tensor.device - kCpu} << 32 | facts << 8 |
+                static_cast<int64_t>(tensor.dtype));
   for (const int64_t size : tensor.sizes) key.push_back(size);
   for (const int64_t stride : tensor.strides) key.push_back(stride);
 }

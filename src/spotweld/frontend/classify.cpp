@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "spotweld/ops/out_forms.h"
+
 namespace spotweld {
 namespace {
 
@@ -24,7 +26,7 @@ void find_library(const Program& program, std::span<const ArgumentSpec> argument
     });
   };
   for (const Call& call : program.calls) {
-    const ops::Op* entry = ops::op_table().find(call.op);
+    const ops::Op* entry = ops::entry_of(call);
     if (entry == nullptr || entry->library == nullptr) continue;
     const std::optional<bool> choice = override_for(call, options);
     if (choice == false) {
@@ -66,6 +68,8 @@ void describe(const Decomposed& decomposed, std::span<const ArgumentSpec> argume
       node.bytes += element_count(type.layout.sizes) * byte_size(type.dtype);
     }
     if (returned.view) type.layout = {returned.view->sizes, returned.view->strides};
+    if (const auto& other = returned.reinterpreted)
+      type = {other->dtype, {other->layout.sizes, other->layout.strides}};
   }
   node.writes = decomposed.written;
   node.draws = decomposed.seed_count > 0;
@@ -95,6 +99,7 @@ OpFacts classify(const Program& program, std::span<const ArgumentSpec> arguments
   OpFacts facts;
   facts.node.device = program.residence.device;
   find_library(program, arguments, options, facts);
+  if (facts.library != nullptr && may_mutate(program)) return {facts.refusal};
   bool is_wanted = false;
   try {
     if (facts.library == nullptr) require_decomposable(program, options);

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "spotweld/ir/reproducer.h"
+#include "spotweld/ops/complex/table.h"
 #include "spotweld/ops/edges.h"
 #include "spotweld/ops/offer_recorder.h"
+#include "spotweld/ops/out_forms.h"
+#include "spotweld/ops/reinterpretation.h"
 #include "spotweld/ops/split.h"
 #include "spotweld/ops/standalone.h"
 #include "spotweld/ops/table.h"
@@ -21,6 +24,19 @@ Error fault_in(const Frame& frame, const Call& call, const std::exception& cause
                         frame.graph);
 }
 
+ops::Results results_of(Frame& frame, const Call& call) {
+  const ops::OpCall op(frame, call);
+  if (may_mutate(call)) ops::require_one_reading(frame, call);
+  if (!call.functional.empty())
+    return ops::store_in_outs(frame, op, results_of(frame, ops::functional_call(call)).tensors);
+  if (ops::is_complex(frame, call)) return ops::decompose_complex(frame, call);
+  const ops::Op* entry = ops::op_table().find(call.op);
+  if (entry == nullptr) fail(ErrorKind::Unsupported, "the op table has no {}", call.op);
+  if (entry->parameter_count > 0 && call.operands.size() > entry->parameter_count)
+    fail(ErrorKind::Unsupported, "has more operands than Spotweld knows of");
+  return entry->decompose(op);
+}
+
 }  // namespace
 
 std::optional<bool> override_for(const Call& call, const Options& options) {
@@ -33,17 +49,15 @@ std::optional<Offer> decompose_call(Frame& frame, const Call& call, bool is_offe
   const ops::Op* entry = ops::op_table().find(call.op);
   const bool is_internal = entry != nullptr && entry->scope == ops::Scope::Internal;
   try {
-    if (entry == nullptr) fail(ErrorKind::Unsupported, "the op table has no {}", call.op);
-    if (entry->parameter_count > 0 && call.operands.size() > entry->parameter_count)
-      fail(ErrorKind::Unsupported, "has more operands than Spotweld knows of");
     if (is_internal) {
       frame.graph.resume_origin(-1);
     } else {
       frame.graph.begin_origin(op.name());
     }
     std::optional<ops::OfferRecorder> recorder;
-    if (is_offered) recorder.emplace(frame, call);
-    ops::Results results = entry->decompose(op);
+    if (is_offered && call.functional.empty() && !ops::is_complex(frame, call))
+      recorder.emplace(frame, call);
+    ops::Results results = results_of(frame, call);
     if (results.number) {
       frame.values.emplace_back(*results.number);
       return std::nullopt;
@@ -138,6 +152,7 @@ bool is_known_op(std::string_view op) {
 }
 
 bool may_mutate(const Call& call) {
+  if (!call.functional.empty()) return true;
   const ops::Op* entry = ops::op_table().find(call.op);
   return entry != nullptr && entry->may_write != nullptr && entry->may_write(call);
 }

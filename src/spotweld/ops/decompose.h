@@ -24,6 +24,8 @@ struct TensorSpec {
   bool needs_gradient = false;
   bool is_donated = false;  ///< It shares memory with nothing, and is dead after the call.
   DeviceId device = kCpu;   ///< For front ends. No decomposition depends on it.
+  Form form = {};           ///< The dtype and the layout are those of the memory.
+  bool starts_odd = false;  ///< Its offset in the host's storage is known to be odd.
 };
 
 /// What is known of one argument when a program is planned.
@@ -38,6 +40,9 @@ struct Returned {
   int index;
   /// Absent for that very tensor. Otherwise a view of it; the offset counts from its first element.
   std::optional<Layout> view;
+  Form form = {};  ///< How the host shows that memory.
+  /// If set, the result is this view of that tensor's bytes.
+  std::optional<TensorType> reinterpreted = {};
 };
 
 /// A write that the host's autograd must see, so the host copies an output over the argument.

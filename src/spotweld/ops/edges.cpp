@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spotweld/ir/builder.h"
+#include "spotweld/ops/out_forms.h"
 #include "spotweld/ops/split.h"
 
 namespace spotweld::ops {
@@ -12,6 +13,12 @@ namespace {
 constexpr size_t kMaxRank = 56;
 
 Value contents_of(Storage& storage) { return cast(storage.read(storage.whole()), storage.dtype()); }
+
+/// Whether the host makes the tensor as a view, which it does for a new complex one too.
+bool is_host_view(const Tensor& x) {
+  return x.is_view() || x.storage().source() != nullptr ||
+         (x.form().is_complex && !x.root_argument());
+}
 
 }  // namespace
 
@@ -63,13 +70,14 @@ Tensor Edges::bind(int argument) {
     const TensorSpec& whole = spec_of(owner);
     storage = std::make_shared<Storage>(frame_.graph, whole.dtype,
                                         Layout{whole.layout.sizes, whole.layout.strides}, owner,
-                                        spec.needs_gradient);
+                                        spec.needs_gradient, whole.starts_odd);
   }
   if (storage->dtype() != spec.dtype) {
     fail(ErrorKind::Unsupported, "arguments of dtypes {} and {} share memory that is written to",
          name_of(storage->dtype()), name_of(spec.dtype));
   }
-  return Tensor::argument(storage, is_apart ? storage->whole() : spec.layout, argument);
+  return Tensor::argument(storage, is_apart ? storage->whole() : spec.layout, argument)
+      .in_form(spec.form);
 }
 
 void Edges::describe_arguments() {
@@ -101,16 +109,20 @@ bool Edges::is_abandoned(int argument) const {
          is_dense(storage.whole()) && !storage.is_barely_touched();
 }
 
-Returned Edges::return_result(Ref ref) {
-  const Tensor& tensor = tensor_at(ref.id);
+Returned Edges::return_result(const Tensor& tensor, bool is_private) {
   if (tensor.is_absent()) return {Returned::From::Nowhere, 0, {}};
+  if (const Tensor* source = tensor.storage().source()) {
+    Returned returned = return_result(source->view(source->layout()), is_private);
+    returned.reinterpreted = {tensor.dtype(), tensor.layout()};
+    return returned;
+  }
   auto view = tensor.is_view() ? std::optional(tensor.layout()) : std::nullopt;
   if (const auto argument = tensor.root_argument(); argument && !is_abandoned(*argument)) {
     if (view) view->offset -= tensor_at(*argument).layout().offset;
-    return {Returned::From::Argument, *argument, std::move(view)};
+    return {Returned::From::Argument, *argument, std::move(view), tensor.form()};
   }
-  return {Returned::From::Output, output_of(tensor.storage(), private_.contains(ref.id)),
-          std::move(view)};
+  return {Returned::From::Output, output_of(tensor.storage(), is_private), std::move(view),
+          tensor.form()};
 }
 
 void Edges::note_uses(const Call& call) {
@@ -124,11 +136,13 @@ void Edges::note_uses(const Call& call) {
       throw SplitError({Split::Kind::Delegated, frame_.call},
                        "views an expanded argument in training");
   }
-  if (const auto* target = may_mutate(call) ? std::get_if<Ref>(&call.operands[0].value) : nullptr)
-    writes_.emplace(&tensor_at(target->id).storage(), frame_.call);
+  for (const Operand& destination : destinations_of(call)) {
+    if (const auto* target = std::get_if<Ref>(&destination.value))
+      writes_.emplace(&tensor_at(target->id).storage(), frame_.call);
+  }
   for_each_ref(call.operands, [&](Ref ref) {
     const auto* tensor = std::get_if<Tensor>(&frame_.values[static_cast<size_t>(ref.id)]);
-    if (tensor == nullptr || !tensor->is_view()) return;
+    if (tensor == nullptr || !is_host_view(*tensor)) return;
     // A call that hands it back has either done nothing, or given it a new history.
     const bool is_returned = std::ranges::any_of(results, [&](const auto& result) {
       return std::get<Tensor>(result).identity() == tensor->identity();
@@ -210,8 +224,8 @@ void Edges::finish(const std::vector<Ref>& results, Decomposed& decomposed) {
     const Tensor& tensor = tensor_at(ref.id);
     const auto next = static_cast<int>(decomposed.returned.size());
     const int first =
-        tensor.is_view() ? views.emplace(tensor.identity(), next).first->second : next;
-    decomposed.returned.push_back(first == next ? return_result(ref)
+        is_host_view(tensor) ? views.emplace(tensor.identity(), next).first->second : next;
+    decomposed.returned.push_back(first == next ? return_result(tensor, private_.contains(ref.id))
                                                 : Returned{Returned::From::Result, first, {}});
   }
   write_back(decomposed);

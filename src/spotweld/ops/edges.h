@@ -29,7 +29,7 @@ class Edges {
   Tensor bind(int argument);
   /// Each storage is one output, however many results are views of it.
   int output_of(Storage& storage, bool is_private);
-  Returned return_result(Ref ref);
+  Returned return_result(const Tensor& tensor, bool is_private);
   /// Whether the writes to an argument go to new memory instead, since nothing could tell.
   bool is_abandoned(int argument) const;
   void write_back(Decomposed& decomposed);

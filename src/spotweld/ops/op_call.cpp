@@ -166,6 +166,7 @@ void OpCall::write(const Tensor& destination, Value value) const {
 }
 
 void OpCall::write_unseen(const Tensor& destination, Value value) const {
+  if (destination.form().is_negated) fail(ErrorKind::Unsupported, "writes to a negated view");
   const Layout& layout = destination.layout();
   for (size_t d = 0; d < destination.rank(); ++d) {
     if (layout.sizes[d] > 1 && layout.strides[d] == 0 && destination.count() > 0) {

@@ -20,12 +20,37 @@ struct Ref {
 
 enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
 
+/// How a tensor's elements follow from the real numbers in its memory.
+struct Form {
+  /// The memory has one more dimension, the last, with the real part and then the imaginary one.
+  bool is_complex = false;
+  bool is_conjugate = false;
+  bool is_negated = false;
+
+  bool operator==(const Form&) const = default;
+};
+
+struct ComplexNumber {
+  Scalar real;
+  Scalar imaginary;
+
+  bool operator==(const ComplexNumber&) const = default;
+};
+
+struct ComplexDType {
+  DType part;
+
+  bool operator==(const ComplexDType&) const = default;
+};
+
 /// One argument of a call. None also stands for a device or layout that the front end has vetted.
 struct Operand {
   using None = std::monostate;
   using List = std::vector<Operand>;
 
-  std::variant<None, Ref, Scalar, std::string, DType, MemoryFormat, List> value;
+  std::variant<None, Ref, Scalar, std::string, DType, MemoryFormat, List, ComplexNumber,
+               ComplexDType>
+      value;
 
   bool operator==(const Operand&) const = default;
 };
@@ -42,6 +67,8 @@ struct Call {
   /// Returned tuples and lists are flattened. Negative while it is not known.
   int result_count = 1;
   std::string location = {};  ///< "model.py:41", for errors.
+  /// For an `out=` form, the op of the table that gives its values: see ops/out_forms.h.
+  std::string functional = {};
 };
 
 /// Where eager differs between devices, or between versions of PyTorch. The defaults are those of

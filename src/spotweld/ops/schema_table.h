@@ -203,6 +203,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] dilation=1, bool ceil_mode=False", "max_pool3d max_pool3d_with_indices"},
     {"Tensor grad_output, Tensor self, int[3] kernel_size, int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode, Tensor indices", "max_pool3d_with_indices_backward"},
     {"Tensor self, ScalarType? dtype=None", "mean prod sum"},
+    {"Tensor self, ScalarType dtype", "view.dtype"},
     {"Tensor self, int[1]? dim, bool keepdim=False, ScalarType? dtype=None", "mean.dim sum.dim_IntList"},
     {"Tensor[] tensors, str indexing", "meshgrid.indexing"},
     {"Tensor self, int source, int destination", "moveaxis.int movedim.int"},

@@ -5,6 +5,7 @@
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/derivative.h"
 #include "spotweld/ops/dependence.h"
+#include "spotweld/ops/tensor.h"
 #include "spotweld/ops/typed_call.h"
 
 namespace spotweld::ops {
@@ -33,18 +34,27 @@ Value marked(Value contents) {
 
 }  // namespace
 
-Storage::Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient)
+Storage::Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient,
+                 bool starts_odd)
     : graph_(&graph),
       dtype_(dtype),
       whole_(std::move(whole)),
       argument_(argument),
-      needs_gradient_(needs_gradient) {}
+      needs_gradient_(needs_gradient),
+      starts_odd_(starts_odd) {}
 
 Storage::Storage(Value contents, DType dtype, Dims strides)
     : graph_(&contents.graph()),
       dtype_(dtype),
       whole_{contents.sizes(), std::move(strides)},
       patches_{{whole_, marked(contents)}} {}
+
+Storage::Storage(const Tensor& source, DType dtype, Layout whole, Reader reader)
+    : graph_(&source.graph()),
+      dtype_(dtype),
+      whole_(std::move(whole)),
+      source_(std::make_shared<const Tensor>(source)),
+      reader_(std::move(reader)) {}
 
 bool Storage::dwarfs(int64_t elements, int64_t touched) {
   return elements - 2 * touched > kFewElements;
@@ -129,6 +139,7 @@ bool Storage::merge() {
 }
 
 Value Storage::read(const Layout& layout) {
+  if (reader_) return reader_(layout);
   if (element_count(layout.sizes) == 0) return read_nothing(layout.sizes);
 
   const Patch* covering = nullptr;
@@ -157,6 +168,7 @@ Value Storage::read(const Layout& layout) {
 }
 
 void Storage::write(const Layout& layout, Value value) {
+  if (reader_) fail(ErrorKind::Unsupported, "writes through a view of another dtype");
   if (value.count() == 0) {
     if (!graph_->keeps_markers() || !is_float(dtype_)) return;
     // No element changes, but the tensor's history does.

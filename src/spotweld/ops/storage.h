@@ -1,10 +1,14 @@
 #pragma once
+#include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "spotweld/ops/patch.h"
 
 namespace spotweld::ops {
+
+class Tensor;
 
 /// The memory behind some tensors, as the list of values written to it so far.
 ///
@@ -15,14 +19,22 @@ namespace spotweld::ops {
 class Storage {
  public:
   /// The memory of an argument, whose own layout is `whole`.
-  Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient = false);
+  Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient = false,
+          bool starts_odd = false);
   /// A new tensor. The strides are dense.
   Storage(Value contents, DType dtype, Dims strides);
+  /// Another way to read some memory, which sees each write to it but takes none.
+  using Reader = std::function<Value(const Layout&)>;
+  Storage(const Tensor& source, DType dtype, Layout whole, Reader reader);
 
   Graph& graph() const { return *graph_; }
   DType dtype() const { return dtype_; }
   const Layout& whole() const { return whole_; }
   bool is_argument() const { return argument_.has_value(); }
+  /// See TensorSpec::starts_odd.
+  bool starts_odd() const { return starts_odd_; }
+  /// The tensor that this is another way to read, or else null.
+  const Tensor* source() const { return source_.get(); }
 
   bool is_overwritten() const { return is_argument() && !patches_.empty(); }
 
@@ -61,6 +73,9 @@ class Storage {
   Layout whole_;
   std::optional<int> argument_;
   bool needs_gradient_ = false;
+  bool starts_odd_ = false;
+  std::shared_ptr<const Tensor> source_;
+  Reader reader_;
   std::vector<Patch> patches_;  // Oldest first.
   int64_t touched_ = 0;
   int views_ = 0;

@@ -19,6 +19,11 @@ Tensor Tensor::fresh(Value contents, DType dtype, Dims strides) {
   return {storage, storage->whole()};
 }
 
+Tensor Tensor::reading(const Tensor& source, DType dtype, Layout whole, Storage::Reader reader) {
+  auto storage = std::make_shared<Storage>(source, dtype, std::move(whole), std::move(reader));
+  return {storage, storage->whole()};
+}
+
 Tensor Tensor::wrap(Graph& graph, Scalar number) {
   Tensor tensor = fresh(graph.constant(number), number.dtype(), {});
   tensor.number_ = number;
@@ -44,7 +49,15 @@ const std::optional<Scalar>& Tensor::number() const {
 }
 
 Value Tensor::contents() const {
-  return is_detached_ ? detach(storage_->read(layout_)) : storage_->read(layout_);
+  Value stored = storage_->read(layout_);
+  if (form_.is_negated) stored = cast(-cast(stored, compute_dtype(dtype())), stored.dtype());
+  return is_detached_ ? detach(stored) : stored;
+}
+
+Tensor Tensor::in_form(Form form) const {
+  Tensor tensor = *this;
+  tensor.form_ = form;
+  return tensor;
 }
 
 Value Tensor::value(DType dtype) const {
@@ -64,6 +77,7 @@ Tensor Tensor::view(Layout layout) const {
   tensor.argument_ = argument_;
   tensor.view_number_ = storage_->number_a_view();
   tensor.is_detached_ = is_detached_;
+  tensor.form_ = form_;
   return tensor;
 }
 

@@ -15,6 +15,8 @@ class Tensor {
   static Tensor argument(std::shared_ptr<Storage> storage, Layout layout, int argument);
   /// A new tensor. `contents` has that dtype, or is float32 kept for a 16-bit float.
   static Tensor fresh(Value contents, DType dtype, Dims strides);
+  /// All that a Storage with these arguments has.
+  static Tensor reading(const Tensor& source, DType dtype, Layout whole, Storage::Reader reader);
   /// A Python number in a tensor's place: it has no dimensions, and the least say in promotion.
   static Tensor wrap(Graph& graph, Scalar number);
   /// The same for a number that kernels read from an argument. It is `example` in the call that is
@@ -34,6 +36,11 @@ class Tensor {
   int64_t count() const { return element_count(layout_.sizes); }
   bool is_number() const { return number_.has_value(); }
   const std::optional<Scalar>& number() const;
+
+  /// The methods above describe the memory. Only ops/complex may be given a complex tensor.
+  const Form& form() const { return form_; }
+  /// The same tensor, shown in another form.
+  Tensor in_form(Form form) const;
 
   Storage& storage() const { return *storage_; }
   bool is_detached() const { return is_detached_; }
@@ -68,6 +75,7 @@ class Tensor {
   std::optional<int> argument_;
   std::optional<Scalar> number_;
   int view_number_ = 0;
+  Form form_;
   bool is_absent_ = false;
   bool is_detached_ = false;
   bool* is_number_read_ = nullptr;  // If the number is read when the plan runs.

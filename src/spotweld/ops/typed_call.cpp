@@ -31,6 +31,12 @@ struct Speller {
     constexpr std::array kNames{"contiguous", "preserve", "channels_last", "channels_last_3d"};
     return kNames.at(static_cast<size_t>(format));
   }
+  std::string operator()(const ComplexNumber& z) const {
+    return fmt::format("complex({}, {})", to_string(z.real), to_string(z.imaginary));
+  }
+  std::string operator()(ComplexDType dtype) const {
+    return fmt::format("complex {}", name_of(dtype.part));
+  }
   std::string operator()(const Operand::List& list) const { return "[" + items(list) + "]"; }
 
   std::string items(const Operand::List& list) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/ir/contraction.h"
@@ -135,6 +136,15 @@ class Simplifier {
       const prim::View memory = compose({{input->offset}, {input->strides}}, view, node.rank());
       return add({prim::Input{input->argument, memory.steps[0], memory.starts[0]}, node.dtype,
                   node.sizes});
+    }
+    // One of several stacked tensors, such as the real part of complex numbers.
+    if (const auto* stack = source.as<prim::Concat>()) {
+      const auto is_layer = [&](NodeId id) { return graph_[id].sizes[stack->dim] == 1; };
+      if (std::ranges::all_of(source.operands, is_layer) &&
+          std::ranges::all_of(view.steps[stack->dim], [](int64_t step) { return step == 0; })) {
+        const NodeId layer = source.operands[std::exchange(view.starts[stack->dim], 0)];
+        return add({view, node.dtype, node.sizes, {layer}});
+      }
     }
     return std::nullopt;
   }

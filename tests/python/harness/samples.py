@@ -200,6 +200,7 @@ def _samples(dtype):
     yield "alias_copy t_copy", (x,)
     yield "view _unsafe_view reshape view_copy", (line, [4, -1])
     yield "reshape", (x, [3, 2])
+    yield "view", (fixed(2, 3), torch.int32)
     yield "view_as reshape_as", (box, fixed(3, 2))
     yield "expand broadcast_to expand_copy", (box, [2, 2, 3])
     yield "expand_as", (row, fixed(2, 3))

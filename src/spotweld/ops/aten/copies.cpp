@@ -26,7 +26,9 @@ Tensor copy_into(const OpCall& op) {
   Tensor self = op.tensor(0);
   const Tensor source = op.tensor(1);
   // Assigning to x[i] after x[i] += y copies a view onto itself.
-  if (&self.storage() == &source.storage() && self.layout() == source.layout()) return self;
+  if (&self.storage() == &source.storage() && self.layout() == source.layout() &&
+      self.form() == source.form())
+    return self;
   op.write(self, replacing(self, source.value(self.dtype())));
   require_no_partial_overlap(self, source);
   return self;

@@ -1,6 +1,7 @@
 // Ops that change only sizes, strides and the offset.
 #include <algorithm>
 
+#include "spotweld/ops/reinterpretation.h"
 #include "spotweld/ops/shaping.h"
 #include "spotweld/ops/table.h"
 
@@ -202,7 +203,8 @@ Tensor as_strided(const OpCall& op) {
   }
   const Layout& whole = x.storage().whole();
   const bool inside = layout.span() == 0 || layout.offset + layout.span() <= whole.span();
-  if (x.storage().is_argument() && (op.has(3) || !inside)) {
+  const bool is_borrowed = x.storage().is_argument() || x.storage().source() != nullptr;
+  if (is_borrowed && (op.has(3) || !inside)) {
     fail(ErrorKind::Unsupported, "depends on the storage around an argument");
   }
   if (!inside) {
@@ -232,6 +234,9 @@ void add_reshapes(Table& table) {
   table.add({"alias"}, [](const OpCall& op) { return op.tensor(0).view(op.tensor(0).layout()); });
   table.add({"lift_fresh"}, [](const OpCall& op) { return op.tensor(0); });
   table.add({"view"}, view_op);
+  table.add({"view.dtype"}, [](const OpCall& op) {
+    return reinterpreted(op.tensor(0), op.dtype_or(1, op.tensor(0).dtype()));
+  });
   table.add({"_unsafe_view"}, hidden_from_autograd(view_op));
   table.add({"view_as"},
             [](const OpCall& op) { return view_as_sizes(op.tensor(0), op.tensor(1).sizes()); });
