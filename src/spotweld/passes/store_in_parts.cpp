@@ -23,6 +23,10 @@ bool Partitioner::is_stored_by_piece(NodeId id, const Placement& placement) cons
   // The kernel before a convolution then writes straight into its padded input.
   if (demands_[id].is_factor && (placement.strides[dim] >= kThinPiece || traits_[id].follows_tiles))
     return true;
+  // The parts of complex numbers alternate, so a kernel for each would write every cache line
+  // twice.
+  if (node.sizes[dim] == 2 && placement.strides[dim] == 1 && !traits_[id].follows_tiles)
+    return false;
   const auto is_constant = [&](NodeId piece) { return graph_[piece].is<prim::Constant>(); };
   const auto is_thin = [&](NodeId piece) {
     return graph_[piece].sizes[dim] * placement.strides[dim] < kThinPiece;

@@ -68,15 +68,15 @@ Parts ComplexCall::parts(const Operand& operand) const {
 Parts ComplexCall::resolved_parts(const Operand& operand) const {
   Parts both = parts(operand);
   const Tensor* z = tensor_in(operand);
-  if (z == nullptr || !(z->form().is_conjugate || z->form().is_negated)) return both;
+  if (z == nullptr || !has_signs(*z)) return both;
   return {copy_of(both[0]), copy_of(both[1])};
 }
 
-std::vector<Tensor> ComplexCall::run_real(Operand::List operands,
+std::vector<Tensor> ComplexCall::run_real(const std::string& op, Operand::List operands,
                                           const std::vector<Tensor>& extras) const {
-  const Op* entry = op_table().find(call().op);
+  const Op* entry = op_table().find(op);
   ensure(entry != nullptr, "an op that works on each part has an entry for reals");
-  const Call real{call().op, std::move(operands), call().result_count, call().location};
+  const Call real{op, std::move(operands), call().result_count, call().location};
   frame_.values.insert(frame_.values.end(), extras.begin(), extras.end());
   std::vector<Tensor> results = entry->decompose(with(real)).tensors;
   frame_.values.erase(frame_.values.end() - std::ssize(extras), frame_.values.end());
@@ -97,8 +97,8 @@ Tensor ComplexCall::overwrite(Value pairs) const {
     if (x->layout() != layout || x->form() != self.form())
       fail(ErrorKind::Unsupported, "an input may overlap part of the tensor written to");
   });
-  const bool is_plain = !self.form().is_conjugate && !self.form().is_negated;
-  write(self.in_form({}), is_plain ? pairs : pairs_of(with_signs(parts_of(pairs), self.form())));
+  write(self.in_form({}),
+        has_signs(self) ? pairs_of(with_signs(parts_of(pairs), self.form())) : pairs);
   return self;
 }
 

@@ -27,7 +27,8 @@ class ComplexCall : public OpCall {
   Parts resolved_parts(const Operand& operand) const;
 
   /// Runs an entry of the op table. `operands` may name `extras` by the Refs from `first_extra` on.
-  std::vector<Tensor> run_real(Operand::List operands, const std::vector<Tensor>& extras) const;
+  std::vector<Tensor> run_real(const std::string& op, Operand::List operands,
+                               const std::vector<Tensor>& extras) const;
   Ref first_extra() const { return {static_cast<int>(frame_.values.size())}; }
 
   ComplexCall with(const Call& other) const { return {frame_, other}; }
@@ -38,6 +39,9 @@ class ComplexCall : public OpCall {
  private:
   Frame& frame_;
 };
+
+/// Whether its elements differ in a sign from what its memory holds.
+inline bool has_signs(const Tensor& z) { return z.form().is_conjugate || z.form().is_negated; }
 
 /// A new complex tensor, with the sizes and the strides of the new real tensor `like`.
 Tensor complex_like(const Tensor& like, const Complex& z);

@@ -27,7 +27,9 @@ class Halves {
     }
   }
 
-  std::vector<Tensor> run(size_t part) const { return op_.run_real(operands_.at(part), extras_); }
+  std::vector<Tensor> run(size_t part) const {
+    return op_.run_real(op_.call().op, operands_.at(part), extras_);
+  }
 
   /// Whether a result for the real part is what stood for the first operand, and not a view of it.
   bool is_first(const Tensor& result) const { return result.identity() == extras_[0].identity(); }
@@ -78,7 +80,7 @@ bool is_part(const Tensor& x) {
   return x.storage().source() != nullptr && x.storage().source()->form().is_complex;
 }
 
-Results on_each_part(const ComplexCall& op, const Linear& linear) {
+Results results_by_parts(const ComplexCall& op, const Linear& linear) {
   const bool is_complex = gives_complex(op, linear);
   const Halves halves(op, linear, is_complex);
   std::vector<Tensor> results = halves.run(0);
@@ -103,18 +105,8 @@ Results on_each_part(const ComplexCall& op, const Linear& linear) {
 }
 
 ComplexDecomposition by_parts(Linear linear) {
-  return [linear = std::move(linear)](const ComplexCall& op) { return on_each_part(op, linear); };
-}
-
-/// For the ops whose terms eager does not convert.
-ComplexDecomposition of_one_kind(const std::vector<size_t>& terms) {
-  return [terms](const ComplexCall& op) {
-    for (const size_t i : terms) {
-      if (!op.is_complex(op.call().operands[i]))
-        fail(ErrorKind::Unsupported, "mixes real and complex tensors");
-    }
-    return on_each_part(op, {terms});
-  };
+  return
+      [linear = std::move(linear)](const ComplexCall& op) { return results_by_parts(op, linear); };
 }
 
 /// copy_, fill_ and zero_.
@@ -138,6 +130,10 @@ Tensor assign(const ComplexCall& op) {
 }
 
 }  // namespace
+
+Tensor on_each_part(const ComplexCall& op, const std::vector<size_t>& terms) {
+  return results_by_parts(op, {terms}).tensors.front();
+}
 
 void add_linear_ops(ComplexTable& table) {
   table.add({"alias",
@@ -174,13 +170,10 @@ void add_linear_ops(ComplexTable& table) {
              "to.device"},
             by_parts({.terms = {0}, .may_view = true}));
   table.add({"to.other", "type_as"}, by_parts({.terms = {0}, .deciding = {1}, .may_view = true}));
-  table.add(
-      {"clone", "_to_copy", "cat", "stack", "index.Tensor", "index_select", "gather", "flip",
-       "roll", "repeat", "tril", "triu", "sum", "sum.dim_IntList", "mean", "mean.dim", "cumsum"},
-      by_parts({{0}}));
+  table.add({"clone", "_to_copy", "stack", "index.Tensor", "index_select", "gather", "flip", "roll",
+             "repeat", "tril", "triu"},
+            by_parts({{0}}));
   table.add({"constant_pad_nd"}, by_parts({{0, 2}}));
-  table.add({"index_put"}, of_one_kind({0, 2}));
-  table.add({"index_add"}, of_one_kind({0, 3}));
   table.add({"where.self", "where.Scalar", "where.ScalarSelf", "where.ScalarOther"},
             by_parts({{1, 2}}));
   table.add_with_in_place({"masked_fill.Scalar", "masked_fill.Tensor"}, by_parts({{0, 2}}));

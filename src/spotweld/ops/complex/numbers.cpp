@@ -43,6 +43,8 @@ Complex one_like(const Complex& z) { return {z.re.constant_like(1), z.re.constan
 
 Value length(const Complex& z) { return call(Fn::Hypot, z.re, z.im); }
 
+Value is_infinite(Value x) { return eq(abs(x), Scalar::highest(x.dtype())); }
+
 /// i * z
 Complex turned(const Complex& z) { return {-z.im, z.re}; }
 
@@ -92,9 +94,13 @@ Complex raise(const Complex& z, double exponent) {
     return {z.re.graph().constant(Scalar(1).to(z.re.dtype()), z.re.sizes()), z.re.constant_like(0)};
   if (exponent == 0.5) return square_root(z);
   if (exponent == -0.5) return inverse(square_root(z));
-  if (exponent == std::trunc(exponent) && std::abs(exponent) <= kMostFactors)
-    return whole_power(exponent < 0 ? inverse(z) : z, static_cast<int>(std::abs(exponent)));
-  return exponential(scaled(logarithm(z), exponent));
+  if (exponent == -1 || exponent == -2) return inverse(raise(z, -exponent));
+  if (exponent != std::trunc(exponent) || std::abs(exponent) > kMostFactors)
+    return exponential(scaled(logarithm(z), exponent));
+  if (exponent > 0) return whole_power(z, static_cast<int>(exponent));
+  const Complex y = whole_power(inverse(z), static_cast<int>(-exponent));
+  const Value vanishes = is_infinite(z.re) | is_infinite(z.im);
+  return {select(vanishes, 0, y.re), select(vanishes, 0, y.im)};
 }
 
 }  // namespace
@@ -161,9 +167,11 @@ Complex exponential(const Complex& z) {
   const Value is_large = z.re > std::floor(std::log(largest_finite(z.re.dtype())));
   const Value first = exp(select(is_large, z.re * 0.5, z.re));
   const Value second = select(is_large, first, 1);
-  const Value angle = select(eq(z.re, Scalar::lowest(z.re.dtype())) & ~is_finite(z.im), 0, z.im);
-  const Complex y{first * call(Fn::Cos, angle) * second,
-                  select(eq(angle, 0), angle, first * call(Fn::Sin, angle) * second)};
+  // A modulus of 0 or infinity shows in the result, even if the angle means nothing.
+  const Value is_lost = is_infinite(z.re) & ~is_finite(z.im);
+  const Value angle = select(is_lost, 0, z.im);
+  const Value im = select(eq(z.im, 0), z.im, first * call(Fn::Sin, angle) * second);
+  const Complex y{first * call(Fn::Cos, angle) * second, im};
   return with_rule(y, {z}, [](const Complex& grad, const Complex& result, Inputs /*in*/) {
     return std::vector{product(grad, conjugate(result))};
   });
@@ -189,7 +197,7 @@ Complex square_root(const Complex& z) {
   const Complex x = times_two_to(z, shift * 2);
   const Value larger = call(Fn::Scale, sqrt((abs(x.re) + length(x)) * 0.5), -shift);
   const Value height = abs(z.im);
-  const Value is_unbounded = eq(height, Scalar::highest(height.dtype()));
+  const Value is_unbounded = is_infinite(height);
   const Value smaller = select(eq(larger, 0) | is_unbounded, height, height / (larger * 2));
   const Value is_left = z.re < 0;
   const Complex y{select(is_unbounded, height, select(is_left, smaller, larger)),

@@ -31,6 +31,7 @@ const ComplexTable& complex_table() {
     add_complex_arithmetic(all);
     add_complex_views(all);
     add_linear_ops(all);
+    add_pair_ops(all);
     return all;
   }();
   return table;

@@ -31,8 +31,12 @@ const ComplexTable& complex_table();
 bool is_complex(Frame& frame, const Call& call);
 Results decompose_complex(Frame& frame, const Call& call);
 
+/// Runs an op's entry for reals on each part. Its result is made of the operands at `terms`.
+Tensor on_each_part(const ComplexCall& op, const std::vector<size_t>& terms);
+
 void add_complex_arithmetic(ComplexTable& table);
 void add_complex_views(ComplexTable& table);
 void add_linear_ops(ComplexTable& table);
+void add_pair_ops(ComplexTable& table);
 
 }  // namespace spotweld::ops
