@@ -175,7 +175,7 @@ class Host:
 
 class Region:
     grows: bool
-    takes_forms: bool
+    looks_closely: bool
     def __init__(
         self,
         host: Host,

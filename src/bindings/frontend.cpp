@@ -62,7 +62,7 @@ OpFacts classify_on(const Program& program, const nb::list& examples, const Opti
           nb::cast<std::tuple<DType, Dims, Dims, DeviceId, Form>>(example);
       const auto own_number = static_cast<int>(arguments.size());
       arguments.emplace_back(
-          TensorSpec{dtype, {sizes, strides}, own_number, false, false, device, form});
+          TensorSpec{dtype, {sizes, strides}, own_number, false, false, device, form, 0});
     } else {
       arguments.emplace_back(number_from(example));
     }

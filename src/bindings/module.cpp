@@ -107,7 +107,7 @@ void bind_runtime(nb::module_& module) {
       .def(nb::init<TorchHost&, Program, const Options&, std::vector<int>, nb::callable>(),
            nb::keep_alive<1, 2>())
       .def_rw("grows", &TorchRegion::grows)
-      .def_rw("takes_forms", &TorchRegion::takes_forms)
+      .def_rw("looks_closely", &TorchRegion::looks_closely)
       .def("anticipate", &TorchRegion::anticipate)
       .def("run", &TorchRegion::run)
       .def("run_observed", &TorchRegion::run_observed);

@@ -210,8 +210,10 @@ std::vector<Argument> TorchHost::borrow_memory(nb::tuple& objects) const {
   std::vector<Argument> borrowed = borrow_all(objects);
   for (size_t i = 0; i < borrowed.size(); ++i) {
     borrowed[i].form = forms[i];
-    if (borrowed[i].is_tensor && !forms[i].is_complex)
-      borrowed[i].starts_odd = nb::cast<int64_t>(storage_offset_(objects[i])) % 2 != 0;
+    if (!borrowed[i].is_tensor) continue;
+    const int64_t period = std::max(2, 8 / byte_size(borrowed[i].dtype));
+    borrowed[i].misalignment =
+        static_cast<int>(nb::cast<int64_t>(storage_offset_(objects[i])) % period);
   }
   return borrowed;
 }

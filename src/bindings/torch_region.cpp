@@ -94,7 +94,7 @@ std::shared_ptr<const Decision> TorchRegion::decide(Part& part, Loan& loan) {
   const std::vector<Argument>& borrowed = loan.borrowed;
   try {
     host_.require_plain_execution();
-    loan.borrowed = takes_forms ? host_.borrow_memory(loan.memory) : host_.borrow_all(arguments);
+    loan.borrowed = looks_closely ? host_.borrow_memory(loan.memory) : host_.borrow_all(arguments);
     if (std::ranges::any_of(borrowed, &Argument::needs_gradient)) host_.require_plain_recording();
     const Residence& residence = part.piece.program.residence;
     if (residence.is_current && host_.current_device() != residence.device)

@@ -31,8 +31,8 @@ class TorchRegion {
 
   /// See Launcher::Context.
   bool grows = false;
-  /// Whether it takes complex tensors and negated views. Looking for them costs a call some time.
-  bool takes_forms = false;
+  /// Whether it asks for each argument's Form and misalignment, which costs a call some time.
+  bool looks_closely = false;
 
   /// See Region::anticipate. Each example is a number, or a tensor's (dtype, sizes, strides,
   /// whether it needs a gradient).

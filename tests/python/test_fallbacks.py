@@ -31,8 +31,6 @@ def compiled_graph(**options):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: randn(6, dtype=torch.complex64), "complex64"),
-        (lambda: randn(6, dtype=torch.complex64).conj(), "complex64"),
         (lambda: randn(6, device="meta"), "meta"),
         (lambda: TwoTensor(randn(6), randn(6)), "TwoTensor"),
     ],
@@ -44,6 +42,13 @@ def test_tensors_that_kernels_cannot_take(make, reason):
     assert not explanation.kernels
     assert [each.op for each in explanation.fallbacks] == ["mul", "add", "sin"]
     assert all(reason in each.reason for each in explanation.fallbacks)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex_numbers_of_halves():
+    z = randn(6, dtype=torch.complex64).chalf()
+    explanation = assert_matches_eager(lambda z: z.clone().conj(), z, fallbacks=["clone", "conj"])
+    assert all("complex32" in each.reason for each in explanation.fallbacks)
 
 
 def test_negated_views():
@@ -60,9 +65,9 @@ def test_negated_views():
 
 def test_real_work_around_complex_work_is_fused():
     def f(x):
-        return (torch.fft.rfft(x.tanh() * 2).abs() + 1).log()
+        return (torch.fft.rfft(x.tanh() * 2).sin().abs() + 1).log()
 
-    assert_matches_eager(f, randn(8), fallbacks=["fft_rfft", "abs"], kernels=2)
+    assert_matches_eager(f, randn(8), fallbacks=["fft_rfft", "sin"], kernels=2)
 
 
 def test_an_inner_no_grad_is_fused_and_stays_outside_autograd():

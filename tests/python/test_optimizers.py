@@ -42,8 +42,6 @@ def give_gradients(*lists):
 @pytest.mark.parametrize("foreach", [False, True])
 @pytest.mark.parametrize(("kind", "settings"), CASES)
 def test_steps_follow_eagers_in_one_sweep_of_each_parameter(kind, settings, foreach):
-    if kind is optim.Adamax and not foreach:
-        pytest.skip("it uses an out= form, which PyTorch runs")
     ours = parameters(SHAPES)
     eagers = copy.deepcopy(ours)
     optimizer, reference = (kind(x, lr=0.01, foreach=foreach, **settings) for x in (ours, eagers))

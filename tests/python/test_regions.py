@@ -180,13 +180,13 @@ def test_in_place_view_ops_stay_in_pytorch_with_their_neighbours():
     assert [kernel.ops for kernel in explanation.kernels] == [["exp", "add"]]
 
 
-def test_an_out_argument_may_be_resized():
+def test_an_out_argument_is_written_by_the_kernel_that_computes_it():
     def f(x):
         out = torch.empty(3, 5)
         torch.add(x.sin() * 2, 1, out=out)
         return out
 
-    assert_matches_eager(f, randn(3, 5), fallbacks=["empty", "add"], kernels=1)
+    assert_matches_eager(f, randn(3, 5), kernels=1)
 
 
 def test_higher_order_ops_are_barriers():

@@ -112,7 +112,7 @@ def compile_graph(
         if step.program is not None:
             region = regions[number] = Region(graph, step, options)
             region.core.grows = number in growing
-            if step.twin is not None and not region.core.takes_forms:
+            if step.twin is not None and not region.core.looks_closely:
                 region.core = regions[step.twin].core
             elif anticipates:
                 region.anticipate(any(classifications[node].is_tracked for node in region.nodes))

@@ -9,6 +9,7 @@ from torch import fx
 
 from spotweld import _core
 from spotweld._dynamo.host_graph import HostGraph
+from spotweld._dynamo.survey import name_of
 from spotweld._options import Options
 from spotweld._torch.connection import HOST
 from spotweld._torch.examples import (
@@ -35,7 +36,8 @@ class Region:
         fallback = _Fallback(self.nodes, self.inputs, self.outputs)
         self.core = _core.Region(HOST, self.program, options.for_core(), step.donated, fallback)
         examples = tensors_in([*map(example_of, (*self.inputs, *self.nodes)), *self.extras])
-        self.core.takes_forms = any(x.is_complex() or x.is_neg() for x in examples)
+        has_forms = any(x.is_complex() or x.is_neg() for x in examples)
+        self.core.looks_closely = has_forms or any(map(_views_wider_elements, self.nodes))
 
     def anticipate(self, records: bool) -> None:
         """Has the first call's kernels compiled while Dynamo is still making its guards."""
@@ -48,8 +50,14 @@ class Region:
 
         examples = [*map(example_of, self.inputs), *self.extras]
         numbers = (n for x in examples for n in (x.shape if isinstance(x, torch.Tensor) else [x]))
-        if not self.core.takes_forms and not any(map(depends_on_data, numbers)):
+        if not self.core.looks_closely and not any(map(depends_on_data, numbers)):
             self.core.anticipate([*map(described, examples)])
+
+
+def _views_wider_elements(node: fx.Node) -> bool:
+    if name_of(node) != "view":
+        return False
+    return bool(example_of(node).itemsize > example_of(node.all_input_nodes[0]).itemsize)
 
 
 class _Fallback:

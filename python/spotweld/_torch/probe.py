@@ -240,7 +240,7 @@ class _Recorder(TorchDispatchMode):
         self._has_effects = False
         self._may_draw = False
         self._has_own_gradient = False
-        self._just_made: object = None  # By a factory.
+        self._just_made: object = None  # By an op that detaches its result on its way out.
         self._outer_op: str | None = None  # The composite that is being looked into.
         # Keyed by identity, so the tensors are kept alive too.
         self._viewed = {id(x): (x, position) for position, x in enumerate(inputs)}
@@ -273,7 +273,9 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim" or op in _QUERIES:
             return op(*args, **kwargs)
-        if op in (aten.detach.default, aten.detach_.default) and id(args[0]) not in self._viewed:
+        if op in (aten.detach.default, aten.detach_.default) and (
+            args[0] is self._just_made or id(args[0]) not in self._viewed
+        ):
             self._has_own_gradient |= args[0] is not self._just_made
             return args[0]
         self._has_own_gradient |= not torch.is_grad_enabled()
@@ -308,10 +310,10 @@ class _Recorder(TorchDispatchMode):
         ):
             result = recurrences.example_for(args) if short in recurrences.NAMES else None
             result = result or op(*args, **kwargs)
-        is_factory = op is aten.lift_fresh.default or (
+        detaches = op in (aten.lift_fresh.default, aten.view.dtype) or (
             "pin_memory" in operands and "to" not in short.split("_")
         )
-        self._just_made = result if is_factory else None
+        self._just_made = result if detaches else None
         if args and id(args[0]) in self._viewed and any(r.alias_info for r in op._schema.returns):
             position = self._viewed[id(args[0])][1]
             self._viewed.update({id(x): (x, position) for x in tensors_in(result)})

@@ -44,7 +44,7 @@ std::vector<ArgumentSpec> specs_of(std::span<const Argument> arguments,
     const auto number = static_cast<int>(specs.size());
     specs.emplace_back(TensorSpec{argument.dtype, argument.layout(), number,
                                   argument.needs_gradient, std::ranges::count(donated, number) > 0,
-                                  argument.device, argument.form, argument.starts_odd});
+                                  argument.device, argument.form, argument.misalignment});
   }
   for (const Overlap& overlap : overlaps) {
     auto& spec = std::get<TensorSpec>(specs[static_cast<size_t>(overlap.argument)]);

@@ -26,8 +26,8 @@ struct Argument {
   bool needs_gradient = false;
   /// The target's, but a tensor with no dimensions that is only read may always be on the CPU.
   DeviceId device = kCpu;
-  Form form = {};           ///< See TensorSpec.
-  bool starts_odd = false;  ///< The same.
+  Form form = {};                        ///< See TensorSpec.
+  std::optional<int> misalignment = {};  ///< The same.
 
   Layout layout() const { return {{sizes.begin(), sizes.end()}, {strides.begin(), strides.end()}}; }
 };

@@ -22,9 +22,8 @@ bool flushes_subnormals() {
 
 void append_tensor(const Argument& tensor, CacheKey& key) {
   const auto [is_complex, is_conjugate, is_negated] = tensor.form;
-  int64_t facts = std::ssize(tensor.sizes);
-  for (const bool flag :
-       {is_complex, is_conjugate, is_negated, tensor.starts_odd, tensor.needs_gradient})
+  int64_t facts = std::ssize(tensor.sizes) << 4 | (tensor.misalignment.value_or(-1) + 1);
+  for (const bool flag : {is_complex, is_conjugate, is_negated, tensor.needs_gradient})
     facts = facts << 1 | (flag ? 1 : 0);
   key.push_back(int64_t{tensor.device - kCpu} << 32 | facts << 8 |
                 static_cast<int64_t>(tensor.dtype));

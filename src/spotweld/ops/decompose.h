@@ -25,7 +25,9 @@ struct TensorSpec {
   bool is_donated = false;  ///< It shares memory with nothing, and is dead after the call.
   DeviceId device = kCpu;   ///< For front ends. No decomposition depends on it.
   Form form = {};           ///< The dtype and the layout are those of the memory.
-  bool starts_odd = false;  ///< Its offset in the host's storage is known to be odd.
+  /// Its offset in the host's storage, if that is known, less any multiple of 8 bytes and of two
+  /// elements. Only views as wider elements depend on it.
+  std::optional<int> misalignment = {};
 };
 
 /// What is known of one argument when a program is planned.

@@ -68,9 +68,9 @@ Tensor Edges::bind(int argument) {
   auto& storage = storages_[owner];
   if (!storage) {
     const TensorSpec& whole = spec_of(owner);
-    storage = std::make_shared<Storage>(frame_.graph, whole.dtype,
-                                        Layout{whole.layout.sizes, whole.layout.strides}, owner,
-                                        spec.needs_gradient, whole.starts_odd);
+    storage = std::make_shared<Storage>(
+        frame_.graph, whole.dtype, Layout{whole.layout.sizes, whole.layout.strides}, owner,
+        spec.needs_gradient, frame_.is_standalone ? 0 : whole.misalignment);
   }
   if (storage->dtype() != spec.dtype) {
     fail(ErrorKind::Unsupported, "arguments of dtypes {} and {} share memory that is written to",

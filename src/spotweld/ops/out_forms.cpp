@@ -34,9 +34,11 @@ bool is_one_sweep(const OpCall& op) {
 void require_fit(const OpCall& op, const Tensor& out, const Tensor& result) {
   if (result.is_absent() || out.sizes() != result.sizes())
     fail(ErrorKind::Unsupported, "would resize {} to {}", to_string(out), to_string(result));
-  if (out.form() != result.form() ||
-      (out.dtype() != result.dtype() &&
-       !(casts_result(op) && can_store(result.dtype(), out.dtype())))) {
+  // For arithmetic with a Scalar, eager copies the result, and only to a tensor of its dtype.
+  const bool may_cast =
+      casts_result(op) && can_store(result.dtype(), out.dtype()) &&
+      (result.dtype() == DType::Bool || op.call().functional.find(".Scalar") == std::string::npos);
+  if (out.form() != result.form() || (out.dtype() != result.dtype() && !may_cast)) {
     fail(ErrorKind::Unsupported, "would store {} in {}", to_string(result), to_string(out));
   }
   if (!is_one_sweep(op) && !result.layout().has_strides(out.layout().strides))
@@ -85,6 +87,10 @@ Call functional_call(const Call& call) {
 Results store_in_outs(const Frame& frame, const OpCall& op, const std::vector<Tensor>& results) {
   if (std::ssize(results) != op.call().result_count)
     fail(ErrorKind::Unsupported, "gives another number of tensors than it writes to");
+  if (op.graph().keeps_markers())
+    op.decline("autograd must see whether an operand needs a gradient", Split::Kind::Delegated);
+  if (op.name() == "binary_cross_entropy")
+    fail(ErrorKind::Unsupported, "eager keeps every element's loss in the tensor written to");
   std::vector<Tensor> outs;
   for (const Tensor& result : results) {
     const Tensor& out =

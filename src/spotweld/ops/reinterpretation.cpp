@@ -46,11 +46,12 @@ Layout layout_as(const Tensor& x, DType dtype) {
   const int64_t from = byte_size(x.dtype());
   const int64_t to = byte_size(dtype);
   if (from == to) return layout;
-  if (from < to && x.storage().is_argument())
-    fail(ErrorKind::Unsupported, "depends on the storage around an argument");
+  if (from < to && !x.storage().is_aligned(x.layout().offset, to / from))
+    fail(ErrorKind::Unsupported, "{} may begin inside an element of {}", to_string(x),
+         name_of(dtype));
   const auto is_whole = [&](int64_t count) { return count * from % to == 0; };
   if (x.rank() == 0 || layout.strides.back() != 1 || !is_whole(layout.sizes.back()) ||
-      !is_whole(x.layout().offset) ||
+
       !std::all_of(layout.strides.begin(), layout.strides.end() - 1, is_whole)) {
     fail(ErrorKind::Unsupported, "{} with strides {} is not made of whole {} elements",
          to_string(x), to_string(layout.strides), name_of(dtype));

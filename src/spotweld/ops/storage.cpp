@@ -35,13 +35,13 @@ Value marked(Value contents) {
 }  // namespace
 
 Storage::Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient,
-                 bool starts_odd)
+                 std::optional<int> misalignment)
     : graph_(&graph),
       dtype_(dtype),
       whole_(std::move(whole)),
       argument_(argument),
       needs_gradient_(needs_gradient),
-      starts_odd_(starts_odd) {}
+      misalignment_(misalignment) {}
 
 Storage::Storage(Value contents, DType dtype, Dims strides)
     : graph_(&contents.graph()),

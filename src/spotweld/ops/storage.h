@@ -20,7 +20,7 @@ class Storage {
  public:
   /// The memory of an argument, whose own layout is `whole`.
   Storage(Graph& graph, DType dtype, Layout whole, int argument, bool needs_gradient = false,
-          bool starts_odd = false);
+          std::optional<int> misalignment = {});
   /// A new tensor. The strides are dense.
   Storage(Value contents, DType dtype, Dims strides);
   /// Another way to read some memory, which sees each write to it but takes none.
@@ -31,8 +31,11 @@ class Storage {
   DType dtype() const { return dtype_; }
   const Layout& whole() const { return whole_; }
   bool is_argument() const { return argument_.has_value(); }
-  /// See TensorSpec::starts_odd.
-  bool starts_odd() const { return starts_odd_; }
+  /// Whether the element at `offset` is known to lie at a multiple of `count` in the host's
+  /// storage.
+  bool is_aligned(int64_t offset, int64_t count) const {
+    return source_ == nullptr && misalignment_ && (*misalignment_ + offset) % count == 0;
+  }
   /// The tensor that this is another way to read, or else null.
   const Tensor* source() const { return source_.get(); }
 
@@ -73,7 +76,7 @@ class Storage {
   Layout whole_;
   std::optional<int> argument_;
   bool needs_gradient_ = false;
-  bool starts_odd_ = false;
+  std::optional<int> misalignment_ = 0;  // See TensorSpec.
   std::shared_ptr<const Tensor> source_;
   Reader reader_;
   std::vector<Patch> patches_;  // Oldest first.

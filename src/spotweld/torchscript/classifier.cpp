@@ -20,6 +20,7 @@ Program direct_program(const Operator& op, const OperandSplit& call, DType defau
                   {},
                   default_dtype};
   Call& only = program.calls[0];
+  only.functional = op.functional;
   if (results.size() == 1 && results[0].kind == TypeKind::List) {
     only.result_count = count_results(only, call.inputs, default_dtype);
   }

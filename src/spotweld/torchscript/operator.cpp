@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "spotweld/ops/out_forms.h"
 #include "spotweld/ops/schemas.h"
 
 namespace spotweld::torchscript {
@@ -34,7 +35,9 @@ void describe(Operator& op, const std::string& text) {
   // TorchScript has its own forms of these, without the memory format.
   op.table_takes_more = name == "to.prim_Device" || name == "to.prim_dtype";
   if (op.table_takes_more) name = name == "to.prim_Device" ? "to.device" : "to.dtype";
-  if (op.table_takes_more || is_known_op(name, text)) op.table_name = name;
+  op.functional = ops::functional_form_of(name, text);
+  if (op.table_takes_more || !op.functional.empty() || is_known_op(name, text))
+    op.table_name = name;
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct Operator {
   std::unique_ptr<HostOp> host;
 
   std::string table_name;         ///< Empty if the op table lacks it.
+  std::string functional;         ///< See Call::functional.
   bool table_takes_more = false;  ///< The table's form ends with an operand that this one lacks.
   bool returns_tensors = false;   ///< And nothing else.
   bool is_cut = false;            ///< A view by position, such as `select`.

@@ -15,9 +15,8 @@ Tensor view_as_complex(const ComplexCall& op) {
   const auto is_even = [](int64_t n) { return n % 2 == 0; };
   const bool has_pairs = x.rank() > 0 && sizes.back() == 2 && strides.back() == 1 &&
                          std::all_of(strides.begin(), strides.end() - 1, is_even) &&
-                         is_even(offset) != x.storage().starts_odd();
-  if (!has_pairs || x.form() != Form() || x.storage().source() != nullptr ||
-      (x.dtype() != DType::F32 && x.dtype() != DType::F64)) {
+                         x.storage().is_aligned(offset, 2);
+  if (!has_pairs || x.form() != Form() || (x.dtype() != DType::F32 && x.dtype() != DType::F64)) {
     fail(ErrorKind::Unsupported, "{} with strides {} is not made of pairs", to_string(x),
          to_string(strides));
   }
