@@ -1,7 +1,7 @@
 #include "bindings/launcher.h"
 
-#include <algorithm>
 #include <chrono>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -34,12 +34,21 @@ class SignalPoller {
   std::optional<std::chrono::steady_clock::time_point> next_;
 };
 
-/// Whether a result is a whole output, of which no other result is a view.
-bool has_output_to_itself(const Specialization& plan, const Returned& returned) {
-  const auto shares = [&](const Returned& other) {
-    return other.from == Returned::From::Output && other.index == returned.index;
-  };
-  return !returned.view && std::ranges::count_if(plan.returned, shares) == 1;
+/// A new complex tensor with no history must not count as a view, for which autograd has rules of
+/// its own. So it takes its output's place, and the other results become views of it.
+std::map<int, nb::object> take_over_complex(const TorchHost& host, const Specialization& plan,
+                                            std::vector<nb::object>& outputs) {
+  std::map<int, nb::object> owners;
+  for (const Returned& returned : plan.returned) {
+    if (returned.from != Returned::From::Output || returned.view || !returned.form.is_complex)
+      continue;
+    nb::object& output = outputs[returned.index];
+    if (nb::cast<bool>(output.attr("requires_grad"))) continue;
+    const nb::object owner = host.in_form(output, returned.form).attr("detach")();
+    owners[returned.index] = owner;
+    if (plan.returned.size() > 1) output = host.pairs_of(owner);
+  }
+  return owners;
 }
 
 }  // namespace
@@ -150,12 +159,14 @@ nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb
   for (const int written : plan->written) host_.bump_version(arguments[written]);
   add_history(recipe->recorders, *plan, arguments, outputs);
 
+  const std::map<int, nb::object> owners = take_over_complex(host_, *plan, outputs);
   auto next_view = recipe->views.begin();
   const auto result = [&](const Returned& returned) -> nb::object {
     if (returned.from == Returned::From::Nowhere) return nb::none();
     const bool is_output = returned.from == Returned::From::Output;
     if (!is_output && !returned.view)
       return (context.given != nullptr ? *context.given : arguments)[returned.index];
+    if (!returned.view && owners.contains(returned.index)) return owners.at(returned.index);
     nb::object memory = is_output ? outputs[returned.index] : arguments[returned.index];
     if (returned.view) memory = (*next_view++)(host_, memory);
     if (const auto& other = returned.reinterpreted) {
@@ -163,12 +174,7 @@ nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb
       return host_.view(memory.attr("view")(host_.dtype(other->dtype)), layout.sizes,
                         layout.strides, other->layout.offset);
     }
-    if (returned.form == Form()) return memory;
-    nb::object shown = host_.in_form(memory, returned.form);
-    // Autograd has rules for views that a new tensor should not fall under.
-    if (has_output_to_itself(*plan, returned) && !nb::cast<bool>(shown.attr("requires_grad")))
-      return shown.attr("detach")();
-    return shown;
+    return host_.in_form(std::move(memory), returned.form);
   };
   if (plan->returned.size() == 1) return result(plan->returned[0]);
   nb::object results = nb::steal(PyTuple_New(std::ssize(plan->returned)));

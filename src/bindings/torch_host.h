@@ -42,6 +42,7 @@ class TorchHost final : public Modes {
   std::vector<Argument> borrow_memory(nb::tuple& objects) const;
   /// The view that shows plain memory in a form.
   nb::object in_form(nb::object memory, Form form) const;
+  nb::object pairs_of(nb::handle complex) const { return view_as_real_(complex); }
 
   nb::handle dtype(DType dtype) const { return dtypes_[static_cast<size_t>(dtype)]; }
 

@@ -143,8 +143,21 @@ def test_a_result_that_is_also_used_gets_its_whole_gradient():
 
 
 def test_a_new_result_is_no_view():
-    y = compiled(lambda z: z * 2j)(randn(4, dtype=C64))
-    assert y._base is None
+    def f(z):
+        y = z * 2j
+        return y, y.real, z * 3
+
+    y, part, other = compiled(f)(randn(4, dtype=C64))
+    assert y._base is None and other._base is None and part._base is y
+
+
+@pytest.mark.parametrize("function", [torch.exp, torch.sqrt, torch.rsqrt, torch.reciprocal])
+def test_as_in_eager_the_input_may_change_before_backward(function):
+    z = randn(4, dtype=C64, requires_grad=True)
+    given = z.clone()
+    loss = compiled(lambda x: function(x))(given).imag.sum()
+    given.detach().zero_()
+    assert_close(torch.autograd.grad(loss, z), torch.autograd.grad(function(z).imag.sum(), z))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -11,30 +11,33 @@ namespace {
 class Operands {
  public:
   Operands(const ComplexCall& op, size_t count)
-      : parts_(parts_in(op, count)), reals_(op, real_parts(), Takes::AsFloat) {
+      : op_(op), reals_(op, real_parts(op, count), Takes::AsFloat) {
     if (is_half(reals_.dtype()))
       fail(ErrorKind::Unsupported, "kernels have no complex numbers of 16-bit floats");
   }
 
-  Complex operator[](size_t i) const { return {reals_[i], parts_[i][1].operand(reals_.dtype())}; }
+  /// It reads the operand itself and no copy, so that a gradient needs none.
+  Complex operator[](size_t i) const {
+    const Operand& operand = op_.call().operands[i];
+    if (!op_.is_complex(operand)) {
+      const Value re = op_.tensor(i).operand(reals_.dtype());
+      return {re, re.constant_like(0)};
+    }
+    const auto [re, im] = op_.parts(operand);
+    return {re.operand(reals_.dtype()), im.operand(reals_.dtype())};
+  }
 
   Tensor result(const Complex& z) const { return complex_like(reals_.result(z.re), z); }
   Tensor mask(Value value) const { return reals_.mask(value); }
 
  private:
-  static std::vector<Parts> parts_in(const ComplexCall& op, size_t count) {
-    std::vector<Parts> parts;
-    for (size_t i = 0; i < count; ++i) parts.push_back(op.resolved_parts(op.call().operands.at(i)));
-    return parts;
-  }
-
-  std::vector<Tensor> real_parts() const {
+  static std::vector<Tensor> real_parts(const ComplexCall& op, size_t count) {
     std::vector<Tensor> reals;
-    for (const Parts& parts : parts_) reals.push_back(parts[0]);
+    for (size_t i = 0; i < count; ++i) reals.push_back(op.resolved_parts(op.call().operands[i])[0]);
     return reals;
   }
 
-  std::vector<Parts> parts_;
+  const ComplexCall& op_;
   Elementwise reals_;
 };
 
@@ -104,7 +107,7 @@ void add_complex_arithmetic(ComplexTable& table) {
   table.add_with_in_place({"log"}, function(logarithm));
   table.add_with_in_place({"sqrt"}, function(square_root));
   table.add_with_in_place({"square"}, [](const ComplexCall& op) { return raise(op, 2); });
-  table.add_with_in_place({"rsqrt"}, [](const ComplexCall& op) { return raise(op, -0.5); });
+  table.add_with_in_place({"rsqrt"}, function(inverse_root));
   table.add_with_in_place({"pow.Tensor_Scalar"},
                           [](const ComplexCall& op) { return raise(op, op.real(1)); });
   table.add({"conj_physical", "_conj_physical"}, [](const ComplexCall& op) {

@@ -93,7 +93,7 @@ Complex raise(const Complex& z, double exponent) {
   if (exponent == 0)
     return {z.re.graph().constant(Scalar(1).to(z.re.dtype()), z.re.sizes()), z.re.constant_like(0)};
   if (exponent == 0.5) return square_root(z);
-  if (exponent == -0.5) return inverse(square_root(z));
+  if (exponent == -0.5) return inverse_root(z);
   if (exponent == -1 || exponent == -2) return inverse(raise(z, -exponent));
   if (exponent != std::trunc(exponent) || std::abs(exponent) > kMostFactors)
     return exponential(scaled(logarithm(z), exponent));
@@ -106,6 +106,7 @@ Complex raise(const Complex& z, double exponent) {
 }  // namespace
 
 Value pairs_of(const Complex& z) {
+  if (z.pairs.is_defined()) return z.pairs;
   const Dims sizes = broadcast_sizes(z.re.sizes(), z.im.sizes());
   const auto column = [&](Value part) { return unsqueeze(broadcast(part, sizes), sizes.size()); };
   return concat({column(z.re), column(z.im)}, sizes.size());
@@ -114,7 +115,7 @@ Value pairs_of(const Complex& z) {
 Complex parts_of(Value pairs) {
   const size_t last = pairs.rank() - 1;
   const auto part = [&](int64_t at) { return squeeze(slice(pairs, last, at, 1), dim_set(last)); };
-  return {part(0), part(1)};
+  return {part(0), part(1), pairs};
 }
 
 Complex conjugate(const Complex& z) { return {z.re, -z.im}; }
@@ -205,6 +206,13 @@ Complex square_root(const Complex& z) {
   return with_rule(y, {z}, [](const Complex& grad, const Complex& root, Inputs /*in*/) {
     return std::vector{quotient(grad, scaled(conjugate(root), 2))};
   });
+}
+
+Complex inverse_root(const Complex& z) {
+  return with_rule(inverse(square_root(z)), {z},
+                   [](const Complex& grad, const Complex& y, Inputs /*in*/) {
+                     return std::vector{product(grad, conjugate(scaled(whole_power(y, 3), -0.5)))};
+                   });
 }
 
 Complex power(const Complex& z, double exponent) {

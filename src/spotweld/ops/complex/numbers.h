@@ -9,6 +9,9 @@ namespace spotweld::ops {
 struct Complex {
   Value re;
   Value im;
+  /// What the parts were taken from, if anything. A gradient that reads an op's result must find
+  /// that very node in the op's tensor.
+  Value pairs = {};
 };
 
 /// One value with the parts along a new last dimension, as they lie in memory.
@@ -31,6 +34,7 @@ Complex from_polar(Value radius, Value angle);
 Complex exponential(const Complex& z);
 Complex logarithm(const Complex& z);
 Complex square_root(const Complex& z);
+Complex inverse_root(const Complex& z);
 Complex power(const Complex& z, double exponent);
 
 }  // namespace spotweld::ops
