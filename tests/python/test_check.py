@@ -20,10 +20,10 @@ def plant(monkeypatch):
     def mistake(op, wrong, keep=None):
         add_call = FragmentBuilder.add_call
 
-        def faulty(self, name, operands, result):
+        def faulty(self, name, operands, *rest):
             if name == op:
                 name, operands = wrong, operands[:keep]
-            return add_call(self, name, operands, result)
+            return add_call(self, name, operands, *rest)
 
         monkeypatch.setattr(FragmentBuilder, "add_call", faulty)
 
