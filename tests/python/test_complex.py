@@ -116,8 +116,8 @@ def test_gradients_to_second_order(program):
     z, w, x = operands(C128)
     args = z.conj(), w, x
     with counting() as grown:
-        got = two_orders(compiled(program, strict=True, interpret=program is not arithmetic), args)
-    assert grown["planned"] >= 3
+        got = two_orders(compiled(program, strict=True), args)
+    assert grown["launched"] >= 3
     tolerance = 1e-4 if program is conversions else 1e-7  # One of its results is complex64.
     assert_close(got, two_orders(program, args), rtol=tolerance, atol=tolerance)
 
@@ -196,14 +196,15 @@ def test_all_between_two_transforms_is_one_kernel_at_any_length():
         assert (grown["launched"], grown["fallbacks"]) == (1, 0)
 
 
-def test_scatters():
+def test_scatters(chosen_target):
     def f(z, w, rows):
         y = z * w
         y[y.real > 0] = 1j
         y[rows] = w
         return y, z.index_add(-2, rows, z[1:], alpha=2)
 
-    assert_matches_eager(f, *operands(C64)[:2], torch.tensor([2, 0]))
+    left = ["index_put_"] if chosen_target.is_gpu else []
+    assert_matches_eager(f, *operands(C64)[:2], torch.tensor([2, 0]), fallbacks=left)
 
 
 def test_writes_through_real_arguments_reach_complex_ones():

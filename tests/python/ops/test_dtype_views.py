@@ -25,21 +25,26 @@ def test_bit_tricks_are_one_kernel():
 
 @pytest.mark.also_emulated
 @pytest.mark.parametrize("source", [torch.int8, torch.int32, torch.bfloat16, torch.float64])
-def test_between_all_sizes(source):
+def test_between_all_sizes(chosen_target, source):
     def f(x):
         y = (x * 3)[1:]
         return [y.view(dtype)[:, 1:] ^ 1 for dtype in INTEGERS]
 
-    assert_matches_eager(f, (randn(3, 24) * 9).to(source))
+    left = ["view"] if chosen_target.is_gpu and source is torch.bfloat16 else []
+    assert_matches_eager(f, (randn(3, 24) * 9).to(source), fallbacks=left)
 
 
-def test_every_bit_survives_a_float():
-    def f(bits):
-        return [(bits ^ 1).view(dtype).flip(0) for dtype in FLOATS]
+@pytest.mark.also_emulated
+def test_every_bit_survives_a_float(chosen_target):
+    def f(bits, floats):
+        moved = FLOATS[2:] if is_gpu else FLOATS  # Its kernels keep no 16-bit NaN's payload.
+        written = [(bits ^ 1).view(dtype).flip(0) for dtype in moved]
+        return written + [x.view(torch.int16) ^ 1 for x in floats]
 
-    bits = torch.arange(-(2**15), 2**15).short()
-    got = compiled(f, strict=True)(bits)
-    for ours, eagers in zip(got, f(bits), strict=True):
+    bits, is_gpu = torch.arange(-(2**15), 2**15).short(), chosen_target.is_gpu
+    floats = [bits.view(dtype).clone() for dtype in FLOATS]
+    got = compiled(f, strict=not is_gpu)(bits, floats)
+    for ours, eagers in zip(got, f(bits, floats), strict=True):
         assert torch.equal(ours.view(torch.uint8), eagers.view(torch.uint8))
 
 

@@ -21,7 +21,7 @@ def test_a_chain_through_buffers_is_one_kernel():
     assert_matches_eager(f, randn(3, 5), randn(5), randn(3, 5), kernels=1)
 
 
-def test_one_rule_serves_all_kinds_of_op():
+def test_one_rule_serves_all_kinds_of_op(chosen_target):
     def f(x, z, sums, square, joined, values, places):
         torch.sum(x, 1, out=sums)
         torch.mm(x, x.t(), out=square)
@@ -30,7 +30,8 @@ def test_one_rule_serves_all_kinds_of_op():
         return tuple(torch.max(square, 0, out=(values, places))), sums + 1
 
     outs = randn(3), randn(3, 3), randn(6, 5), randn(3), torch.zeros(3, dtype=torch.long)
-    assert_matches_eager(f, randn(3, 5), randn(4, dtype=torch.cfloat), *outs)
+    inputs = randn(3, 5), randn(4, dtype=torch.cfloat)
+    assert_matches_eager(f, *inputs, *outs, fallbacks=chosen_target.library("mm"))
 
 
 def test_a_result_is_rounded_and_then_cast():

@@ -235,7 +235,11 @@ void add_reshapes(Table& table) {
   table.add({"lift_fresh"}, [](const OpCall& op) { return op.tensor(0); });
   table.add({"view"}, view_op);
   table.add({"view.dtype"}, [](const OpCall& op) {
-    return reinterpreted(op.tensor(0), op.dtype_or(1, op.tensor(0).dtype()));
+    const Tensor x = op.tensor(0);
+    const DType dtype = op.dtype_or(1, x.dtype());
+    // A GPU's kernel holds a 16-bit float as a float32, and loses the bits of a NaN.
+    if (is_half(x.dtype()) || is_half(dtype)) op.require_cpu();
+    return reinterpreted(x, dtype);
   });
   table.add({"_unsafe_view"}, hidden_from_autograd(view_op));
   table.add({"view_as"},
