@@ -1,6 +1,7 @@
 #include "bindings/launcher.h"
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -32,6 +33,23 @@ class SignalPoller {
  private:
   std::optional<std::chrono::steady_clock::time_point> next_;
 };
+
+/// A new complex tensor with no history must not count as a view, for which autograd has rules of
+/// its own. So it takes its output's place, and the other results become views of it.
+std::map<int, nb::object> take_over_complex(const TorchHost& host, const Specialization& plan,
+                                            std::vector<nb::object>& outputs) {
+  std::map<int, nb::object> owners;
+  for (const Returned& returned : plan.returned) {
+    if (returned.from != Returned::From::Output || returned.view || !returned.form.is_complex)
+      continue;
+    nb::object& output = outputs[returned.index];
+    if (nb::cast<bool>(output.attr("requires_grad"))) continue;
+    const nb::object owner = host.in_form(output, returned.form).attr("detach")();
+    owners[returned.index] = owner;
+    if (plan.returned.size() > 1) output = host.pairs_of(owner);
+  }
+  return owners;
+}
 
 }  // namespace
 
@@ -141,13 +159,22 @@ nb::object Launcher::launch(std::shared_ptr<const Specialization> plan, const nb
   for (const int written : plan->written) host_.bump_version(arguments[written]);
   add_history(recipe->recorders, *plan, arguments, outputs);
 
+  const std::map<int, nb::object> owners = take_over_complex(host_, *plan, outputs);
   auto next_view = recipe->views.begin();
   const auto result = [&](const Returned& returned) -> nb::object {
     if (returned.from == Returned::From::Nowhere) return nb::none();
-    nb::object base = returned.from == Returned::From::Output
-                          ? outputs[returned.index]
-                          : nb::object(arguments[returned.index]);
-    return returned.view ? (*next_view++)(host_, base) : base;
+    const bool is_output = returned.from == Returned::From::Output;
+    if (!is_output && !returned.view)
+      return (context.given != nullptr ? *context.given : arguments)[returned.index];
+    if (!returned.view && owners.contains(returned.index)) return owners.at(returned.index);
+    nb::object memory = is_output ? outputs[returned.index] : arguments[returned.index];
+    if (returned.view) memory = (*next_view++)(host_, memory);
+    if (const auto& other = returned.reinterpreted) {
+      const PythonLayout layout(other->layout);
+      return host_.view(memory.attr("view")(host_.dtype(other->dtype)), layout.sizes,
+                        layout.strides, other->layout.offset);
+    }
+    return host_.in_form(std::move(memory), returned.form);
   };
   if (plan->returned.size() == 1) return result(plan->returned[0]);
   nb::object results = nb::steal(PyTuple_New(std::ssize(plan->returned)));

@@ -24,6 +24,10 @@ struct TensorSpec {
   bool needs_gradient = false;
   bool is_donated = false;  ///< It shares memory with nothing, and is dead after the call.
   DeviceId device = kCpu;   ///< For front ends. No decomposition depends on it.
+  Form form = {};           ///< The dtype and the layout are those of the memory.
+  /// Its offset in the host's storage, if that is known, less any multiple of 8 bytes and of two
+  /// elements. Only views as wider elements depend on it.
+  std::optional<int> misalignment = {};
 };
 
 /// What is known of one argument when a program is planned.
@@ -38,6 +42,9 @@ struct Returned {
   int index;
   /// Absent for that very tensor. Otherwise a view of it; the offset counts from its first element.
   std::optional<Layout> view;
+  Form form = {};  ///< How the host shows that memory.
+  /// If set, the result is this view of that tensor's bytes.
+  std::optional<TensorType> reinterpreted = {};
 };
 
 /// A write that the host's autograd must see, so the host copies an output over the argument.

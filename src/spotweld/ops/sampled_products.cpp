@@ -140,6 +140,7 @@ std::set<NodeId> shared_nodes(const Frame& frame, const Program& program) {
 void sample_last_tensor(Frame& frame, const Program& program) {
   Graph& graph = frame.graph;
   auto& tensor = std::get<Tensor>(frame.values.back());
+  if (tensor.form().is_complex) return;
   const Node lookup = graph[unmarked(graph, tensor.contents().id())];
   if (!lookup.is<prim::Gather>() || lookup.operands.size() < 3 ||
       lookup.count() * kLeastSparsity > graph[lookup.operands[0]].count())

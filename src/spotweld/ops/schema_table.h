@@ -351,6 +351,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor grad_output, int[3] output_size, int[5] input_size, float? scales_d=None, float? scales_h=None, float? scales_w=None", "upsample_nearest3d_backward"},
     {"Tensor self, int[3] output_size, bool align_corners, float? scales_d=None, float? scales_h=None, float? scales_w=None", "upsample_trilinear3d"},
     {"Tensor grad_output, int[3] output_size, int[5] input_size, bool align_corners, float? scales_d=None, float? scales_h=None, float? scales_w=None", "upsample_trilinear3d_backward"},
+    {"Tensor self, ScalarType dtype", "view.dtype"},
     {"Tensor condition, Scalar self, Scalar other", "where.Scalar"},
     {"Tensor condition, Tensor self, Scalar other", "where.ScalarOther"},
     {"Tensor condition, Scalar self, Tensor other", "where.ScalarSelf"},

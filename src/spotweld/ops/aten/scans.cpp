@@ -45,11 +45,9 @@ Results running_extremes(const OpCall& op, Fn combine) {
   }
   const Value terms = x.operand();
   const Value extremes = cast(scan_along(op, combine, detach(terms), dim), terms.dtype());
-  std::vector<Value> where;
-  where.reserve(x.rank());
-  for (size_t d = 0; d < x.rank(); ++d) where.push_back(positions(op.graph(), x.sizes(), d));
-  const Value records = select(is_nan(terms) | eq(terms, extremes), where[dim], 0);
-  where[dim] = scan_along(op, Fn::Max, records, dim);
+  const Value records =
+      select(is_nan(terms) | eq(terms, extremes), positions(op.graph(), x.sizes(), dim), 0);
+  const std::vector<Value> where = positions_with(scan_along(op, Fn::Max, records, dim), dim);
   const Value values = op.graph().keeps_markers() ? gather(x.value(), where) : extremes;
   return {op.result(values, x.dtype()), op.result(where[dim], DType::I64)};
 }
