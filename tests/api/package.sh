@@ -41,7 +41,7 @@ echo "$exported" | grep -q 'spotweld::cxx::compile' || fail "The library does no
 ! readelf --dynamic "$library" | grep -i 'NEEDED.*\(llvm\|python\|torch\)' ||
   fail "The library needs those."
 ! ldd "$library" | grep 'fmt\|hwy' | grep -vF "$PREFIX" || fail "Those are not the installed copies."
-! grep -rh '^#include' "$PREFIX/include" | grep -v '<[a-z_.]*>\|"spotweld/[a-z]*\.h"' ||
+! grep -rh '^#include' "$PREFIX/include" | grep -v '<[a-z_.]*>\|"spotweld/[a-z_]*\.h"' ||
   fail "The headers include more than the standard library and each other."
 ! grep -rIl -e "$PWD" -e "$scratch" -e 'find_dependency\|INTERFACE_LINK_LIBRARIES' "$PREFIX" ||
   fail "Those files name this machine's folders, or another package."

@@ -147,8 +147,8 @@ struct Update {
 };
 
 /// Combines runs of its first operand along dimension 0, in any order. The second operand holds i64
-/// pointers, which are clamped: run r is from pointer r up to pointer r + 1. The passes make these
-/// from scatters, and no other code meets one.
+/// pointers, which are clamped: run r is from pointer r up to pointer r + 1. The third has the
+/// totals to start from. The passes make these from scatters, and no other code meets one.
 struct SegmentReduce {
   Fn combine;
   bool operator==(const SegmentReduce&) const = default;

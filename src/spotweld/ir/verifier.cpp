@@ -164,10 +164,12 @@ class NodeVerifier {
 
   void operator()(const prim::SegmentReduce& reduce) const {
     result_dtype(reduce.combine, std::array{node_.dtype, node_.dtype});
-    Dims sizes = source(2).sizes;
+    Dims sizes = source(3).sizes;
     expect(!sizes.empty() && sizes.size() == node_.rank(), "it needs the rank of its operand");
     sizes[0] = length_of(graph_[node_.operands[1]]) - 1;
-    expect(sizes == node_.sizes, "the result has the wrong shape");
+    const Node& first = graph_[node_.operands[2]];
+    expect(sizes == node_.sizes && sizes == first.sizes && first.dtype == node_.dtype,
+           "the totals have the wrong type");
   }
 
   void operator()(const prim::SegmentIds& /*ids*/) const {

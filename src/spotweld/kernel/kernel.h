@@ -55,7 +55,7 @@ enum class ExprKind : uint8_t {
   /// The element `id` places after the one that the operand reads. That is a Load whose `value`
   /// says how many elements it fetches at once.
   Neighbour,
-  Reduce,  ///< The operand, combined by `fn` over the axes `bound`.
+  Reduce,  ///< The operand, combined by `fn` over the axes `bound`. A second is the first total.
   /// The operand, but computed ahead for all of the axes `bound`, and kept at `index` of the task's
   /// local memory: a row in cache, a transposed tile, a table. On a GPU, shared memory.
   Stage,

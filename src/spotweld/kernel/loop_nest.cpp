@@ -124,8 +124,9 @@ class NestBuilder {
   }
 
   LoopId open_pass_for(const ExprNode& node, LoopId home) {
-    const LoopId inner =
-        open_pass(home, node.bound, [&](LoopId in) { return level_of(node.operands[0], in); });
+    const LoopId inner = open_pass(home, node.bound, [&](LoopId in) {
+      return std::max(level_of(node.operands.front(), in), level_of(node.operands.back(), in));
+    });
     node.for_each_input([&](ExprId input) { require(input, inner); });
     return inner;
   }

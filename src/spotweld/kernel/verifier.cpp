@@ -81,6 +81,11 @@ class KernelVerifier {
         expect(node.flag != ExprFlag::Contraction ||
                    (count == 1 && kernel_[node.operands[0]].fn == Fn::Mul),
                "it must sum a product");
+        if (count == 2) {
+          return expect(dtype_of(0) == node.dtype && dtype_of(1) == node.dtype &&
+                            (kernel_[node.operands[1]].axes & node.bound) == 0,
+                        "it needs terms and a first total of its dtype");
+        }
         [[fallthrough]];
       case ExprKind::Stage:
         return expect(count == 1 && dtype_of(0) == node.dtype, "it needs one operand of its dtype");

@@ -11,9 +11,6 @@ struct SchemaRow {
 
 // clang-format off
 inline constexpr SchemaRow kSchemaRows[] = {
-    {"Tensor crow_indices, Tensor col_indices, bool out_int32=False, bool transpose=False", "_convert_indices_from_csr_to_coo"},
-    {"Tensor data, Tensor batch_sizes, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", "lstm.data"},
-    {"Tensor data, Tensor batch_sizes, Tensor hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", "gru.data rnn_relu.data rnn_tanh.data"},
     {"Tensor self, Scalar other", "__and__.Scalar __iand__.Scalar __ilshift__.Scalar __ior__.Scalar __irshift__.Scalar __ixor__.Scalar __lshift__.Scalar __or__.Scalar __rshift__.Scalar __xor__.Scalar bitwise_and.Scalar bitwise_and_.Scalar bitwise_left_shift.Tensor_Scalar bitwise_left_shift_.Tensor_Scalar bitwise_or.Scalar bitwise_or_.Scalar bitwise_right_shift.Tensor_Scalar bitwise_right_shift_.Tensor_Scalar bitwise_xor.Scalar bitwise_xor_.Scalar copysign.Scalar copysign_.Scalar div.Scalar div_.Scalar divide.Scalar eq.Scalar eq_.Scalar floor_divide.Scalar floor_divide_.Scalar fmod.Scalar fmod_.Scalar ge.Scalar ge_.Scalar greater.Scalar greater_equal.Scalar gt.Scalar gt_.Scalar le.Scalar le_.Scalar less.Scalar less_equal.Scalar lt.Scalar lt_.Scalar mul.Scalar mul_.Scalar multiply.Scalar ne.Scalar ne_.Scalar not_equal.Scalar remainder.Scalar remainder_.Scalar special_xlog1py.other_scalar true_divide.Scalar true_divide_.Scalar xlogy.Scalar_Other xlogy_.Scalar_Other"},
     {"Tensor self, Tensor other", "__and__.Tensor __iand__.Tensor __ilshift__.Tensor __ior__.Tensor __irshift__.Tensor __ixor__.Tensor __lshift__.Tensor __or__.Tensor __rshift__.Tensor __xor__.Tensor arctan2 atan2 atan2_ bitwise_and.Tensor bitwise_and_.Tensor bitwise_left_shift.Tensor bitwise_left_shift_.Tensor bitwise_or.Tensor bitwise_or_.Tensor bitwise_right_shift.Tensor bitwise_right_shift_.Tensor bitwise_xor.Tensor bitwise_xor_.Tensor copysign.Tensor copysign_.Tensor div.Tensor div_.Tensor divide.Tensor eq.Tensor eq_.Tensor expand_as floor_divide floor_divide_.Tensor fmax fmin fmod.Tensor fmod_.Tensor ge.Tensor ge_.Tensor greater.Tensor greater_equal.Tensor gt.Tensor gt_.Tensor hypot hypot_ inner ldexp.Tensor le.Tensor le_.Tensor less.Tensor less_equal.Tensor linalg_matmul logaddexp logaddexp2 logical_and logical_and_ logical_or logical_or_ logical_xor logical_xor_ lt.Tensor lt_.Tensor matmul max.other maximum min.other minimum mul.Tensor mul_.Tensor multiply.Tensor ne.Tensor ne_.Tensor nextafter nextafter_ not_equal.Tensor remainder.Tensor remainder_.Tensor reshape_as special_xlog1py special_xlogy true_divide.Tensor true_divide_.Tensor type_as vdot view_as xlogy.Tensor xlogy_.Tensor"},
     {"Tensor self, int[2] output_size", "_adaptive_avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d"},
@@ -22,6 +19,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, float momentum, float eps", "_batch_norm_with_update _native_batch_norm_legit_no_training"},
     {"Tensor x1, Tensor x2, float p, int? compute_mode", "_cdist_forward"},
     {"Tensor[] tensors, int dim, int num_chunks", "_chunk_cat"},
+    {"Tensor crow_indices, Tensor col_indices, bool out_int32=False, bool transpose=False", "_convert_indices_from_csr_to_coo"},
     {"Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32", "_convolution"},
     {"Tensor x1, Tensor x2", "_euclidean_dist"},
     {"Tensor[] self", "_foreach_abs _foreach_abs_ _foreach_acos _foreach_acos_ _foreach_asin _foreach_asin_ _foreach_atan _foreach_atan_ _foreach_ceil _foreach_ceil_ _foreach_cos _foreach_cos_ _foreach_cosh _foreach_cosh_ _foreach_erf _foreach_erf_ _foreach_erfc _foreach_erfc_ _foreach_exp _foreach_exp_ _foreach_expm1 _foreach_expm1_ _foreach_floor _foreach_floor_ _foreach_frac _foreach_frac_ _foreach_lgamma _foreach_lgamma_ _foreach_log _foreach_log10 _foreach_log10_ _foreach_log1p _foreach_log1p_ _foreach_log2 _foreach_log2_ _foreach_log_ _foreach_max _foreach_neg _foreach_neg_ _foreach_reciprocal _foreach_reciprocal_ _foreach_round _foreach_round_ _foreach_rsqrt _foreach_rsqrt_ _foreach_sigmoid _foreach_sigmoid_ _foreach_sign _foreach_sign_ _foreach_sin _foreach_sin_ _foreach_sinh _foreach_sinh_ _foreach_sqrt _foreach_sqrt_ _foreach_tan _foreach_tan_ _foreach_tanh _foreach_tanh_ _foreach_trunc _foreach_trunc_ _foreach_zero_"},
@@ -172,6 +170,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners", "grid_sampler grid_sampler_2d grid_sampler_3d"},
     {"Tensor grad_output, Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners, bool[2] output_mask", "grid_sampler_2d_backward grid_sampler_3d_backward"},
     {"Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1.0000000000000001e-05, bool cudnn_enabled=True", "group_norm"},
+    {"Tensor data, Tensor batch_sizes, Tensor hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", "gru.data rnn_relu.data rnn_tanh.data"},
     {"Tensor input, Tensor hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first", "gru.input rnn_relu.input rnn_tanh.input"},
     {"Tensor self, Scalar lambd=0.5", "hardshrink softshrink"},
     {"Tensor grad_out, Tensor self, Scalar lambd", "hardshrink_backward"},
@@ -211,6 +210,7 @@ inline constexpr SchemaRow kSchemaRows[] = {
     {"Tensor self, float? eps=None", "logit logit_ special_logit"},
     {"Scalar start, Scalar end, int steps, float base=10., ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None", "logspace"},
     {"Tensor self, int[1] dim, bool keepdim=False", "logsumexp special_logsumexp"},
+    {"Tensor data, Tensor batch_sizes, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", "lstm.data"},
     {"Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first", "lstm.input"},
     {"Tensor self, Tensor mask, Scalar value", "masked_fill.Scalar masked_fill_.Scalar"},
     {"Tensor self, Tensor mask, Tensor value", "masked_fill.Tensor masked_fill_.Tensor"},

@@ -110,7 +110,12 @@ class KernelBuilder {
 
   Expr lower(const prim::SegmentReduce& reduce, const Use& use) {
     lower(Index::of(space_.atom_of(std::countr_zero(use.reduced_over)) + 1));  // Makes the axis.
-    return kernel_.reduce(reduce.combine, value_of(use.operands[0]), lower_axes(use.reduced_over));
+    const Expr term = value_of(use.operands[0]);
+    return kernel_.add({.kind = ExprKind::Reduce,
+                        .dtype = term.dtype(),
+                        .operands = {term.id(), value_of(use.operands[3]).id()},
+                        .fn = reduce.combine,
+                        .bound = lower_axes(use.reduced_over)});
   }
 
   /// The factor that tiles pack comes second.

@@ -51,7 +51,7 @@ class OperandRequests {
     const AxisSet outer = space.axes_of(position_);
     group_.uses[id_].reduced_over = space.axes_of(inner) & ~outer;
     if (group_.is_level(outer)) group_.add_level(space.axes_of(inner));
-    return {request_(node_.operands[0], inner), begin, end};
+    return {request_(node_.operands[0], inner), begin, end, request_(node_.operands[2], position_)};
   }
 
   std::vector<UseId> operator()(const prim::View& view) const {

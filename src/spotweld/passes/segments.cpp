@@ -1,6 +1,7 @@
 #include "spotweld/passes/segments.h"
 
 #include <algorithm>
+#include <map>
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/kernel/index.h"
@@ -93,7 +94,11 @@ std::optional<Segments> find_segments(Value keys, int64_t rows, const Node& scat
 class SegmentWriter {
  public:
   SegmentWriter(Graph& graph, const Node& node, RowScatter how)
-      : graph_(graph), node_(node), how_(std::move(how)), sizes_{node.sizes[how_.dim]} {
+      : graph_(graph),
+        node_(node),
+        how_(std::move(how)),
+        sizes_{node.sizes[how_.dim]},
+        dims_{static_cast<int64_t>(how_.dim)} {
     const size_t rank = graph[node.operands[0]].rank();
     for (size_t k = 0; k < rank; ++k) {
       if (contains(how_.entry_dims, k)) order_.push_back(static_cast<int64_t>(k));
@@ -102,10 +107,12 @@ class SegmentWriter {
       if (how_.walks[d] < 0) continue;
       order_.push_back(how_.walks[d]);
       sizes_.push_back(node.sizes[d]);
+      dims_.push_back(static_cast<int64_t>(d));
     }
   }
 
-  std::optional<Value> run() const {
+  /// `base` is what a Scatter is added to, if anything.
+  std::optional<Value> run(Value base) const {
     const Value values = by_entry(node_.operands[0]);
     const auto* update = node_.as<prim::Update>();
     const bool assigns = update != nullptr && !update->combine;
@@ -115,7 +122,8 @@ class SegmentWriter {
     const std::optional<Segments> segments = find_segments(keys(), sizes_[0], node_);
     if (!segments) return std::nullopt;
 
-    const Value base(graph_, node_.operands.back());
+    if (update != nullptr) base = {graph_, node_.operands.back()};
+    if (!base.is_defined()) base = graph_.constant(Scalar(0).to(node_.dtype), node_.sizes);
     const auto length = [&] {
       const auto pointers = [&](int64_t from) {
         return slice(segments->pointers, 0, from, sizes_[0]);
@@ -123,14 +131,12 @@ class SegmentWriter {
       return as_result(reshape(pointers(1) - pointers(0), column(sizes_[0])));
     };
     if (assigns) return select(length() > 0, graph_.constant(*same), base);
-    if (update == nullptr && same == Scalar(1).to(node_.dtype)) return cast(length(), node_.dtype);
+    if (update == nullptr && same == Scalar(1).to(node_.dtype))
+      return base + cast(length(), node_.dtype);
     const Fn combine = update != nullptr ? update->combine.value_or(Fn::Add) : Fn::Add;
-    const Value totals =
-        as_result(graph_.add({prim::SegmentReduce{combine},
-                              node_.dtype,
-                              sizes_,
-                              {in_order(values, segments->order).id(), segments->pointers.id()}}));
-    return update != nullptr ? call(combine, base, totals) : totals;
+    const NodeIds operands{in_order(values, segments->order).id(), segments->pointers.id(),
+                           by_row(base).id()};
+    return as_result(graph_.add({prim::SegmentReduce{combine}, node_.dtype, sizes_, operands}));
   }
 
  private:
@@ -176,15 +182,17 @@ class SegmentWriter {
     return gather(values, where);
   }
 
-  /// From [rows, walked dimensions...], or what broadcasts to that.
+  /// Something of the node's shape, as [rows, walked dimensions...].
+  Value by_row(Value x) const {
+    prim::View map{Dims(x.rank()), std::vector(x.rank(), Dims(sizes_.size()))};
+    for (size_t k = 0; k < dims_.size(); ++k) map.steps[dims_[k]][k] = 1;
+    return view(x, sizes_, std::move(map));
+  }
+
+  /// The reverse, also of what broadcasts to that.
   Value as_result(Value x) const {
     prim::View map{Dims(x.rank()), std::vector(x.rank(), Dims(node_.rank()))};
-    map.steps[0][how_.dim] = 1;
-    for (size_t d = 0, k = 1; d < node_.rank(); ++d) {
-      if (how_.walks[d] < 0) continue;
-      map.steps[k][d] = x.size(k) > 1 ? 1 : 0;
-      ++k;
-    }
+    for (size_t k = 0; k < dims_.size(); ++k) map.steps[k][dims_[k]] = x.size(k) > 1 ? 1 : 0;
     return view(x, node_.sizes, std::move(map));
   }
 
@@ -192,6 +200,7 @@ class SegmentWriter {
   const Node& node_;
   RowScatter how_;
   Dims sizes_;  // Of the reduction.
+  Dims dims_;   // For each of those, the node's dimension.
   Dims order_;  // The dimensions of the values, with those of the entries first.
 };
 
@@ -215,9 +224,18 @@ std::optional<Graph> reduce_by_segments(const Graph& graph) {
     has_changed |= passes;
     return passes ? Value(into, node.operands[0]) : into.add(std::move(node));
   });
-  const Graph reduced = rewrite(unchecked, [&](Graph& into, Node node) {
-    const auto how = scatters(node) ? as_row_scatter(into, node) : std::nullopt;
-    const auto result = how ? SegmentWriter(into, node, *how).run() : std::nullopt;
+  // A sum starts from what it is added to, so that it is rounded as eager's is.
+  const Table<int> users = count_users(unchecked);
+  std::map<NodeId, Node> copies;
+  const Graph reduced = replace_nodes(unchecked, [&](Graph& into, NodeId id, Node node) {
+    if (scatters(node)) copies.emplace(id, node);
+    const NodeId term =
+        node.primitive == Primitive(prim::Map{Fn::Add}) ? unchecked[id].operands[1] : id;
+    const bool extends = term != id && unchecked[term].is<prim::Scatter>() && users[term] == 1;
+    const Node& scatter = extends ? copies.at(term) : node;
+    const auto how = scatters(scatter) ? as_row_scatter(into, scatter) : std::nullopt;
+    const Value base = extends ? Value(into, node.operands[0]) : Value();
+    const auto result = how ? SegmentWriter(into, scatter, *how).run(base) : std::nullopt;
     has_changed |= result.has_value();
     return result ? *result : into.add(std::move(node));
   });

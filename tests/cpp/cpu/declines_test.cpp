@@ -29,13 +29,14 @@ TEST(Declining, EachScheduleBeforeTheChosenOneGivesItsReason) {
       reasons_for([](Value x) { return x + slice(x, 1, 0, 1); }),
       (Names{"narrow rows: the processor has no mask registers",
              "persistent: no pass over a row needs the result of an earlier one",
-             "scatter: the kernel does not scatter", "outer reduction: the kernel has no reduction",
+             "segments: the kernel reduces no segments", "scatter: the kernel does not scatter",
+             "outer reduction: the kernel has no reduction",
              "inner reduction: the kernel has no reduction",
              "gather: no costly lookup is shared by several channels",
              "transpose: no load is contiguous along another long axis", "pointwise"}));
   EXPECT_THAT(
       reasons_for([](Value x) { return sum(x, dim_set(1)); }),
-      testing::ElementsAre(testing::_, testing::_, testing::_,
+      testing::ElementsAre(testing::_, testing::_, testing::_, testing::_,
                            "outer reduction: the vector lanes do not run along an outer axis",
                            "inner reduction"));
 }

@@ -219,6 +219,8 @@ def _samples(dtype):
         first = [real(1, 2, 1), real(1, 2, 1)] if name == "lstm" else real(1, 2, 1)
         weights = [real(gates, 1), real(gates, 1), real(gates), real(gates)]
         yield name, (real(2, 2, 1), first, weights, True, 1, 0.0, False, False, False)
+        yield name, (real(3, 1), torch.tensor([2, 1]), first, weights, True, 1, 0.0, False, False)
+    yield "_convert_indices_from_csr_to_coo", (torch.tensor([0, 2, 2, 3]), torch.tensor([1, 0, 1]))
 
     # Views and movement
     yield "alias clone contiguous lift_fresh lift_fresh_copy ravel flatten t tril triu zero", (x,)

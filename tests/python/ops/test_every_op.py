@@ -104,8 +104,8 @@ ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 def fit_for_gpus(batch):
     """On a GPU, PyTorch runs the others."""
     cpu_only = (
-        "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|(nan)?median.*|(rnn_.*|gru|lstm).input"
-        "|(scatter|index).*reduce.*|max_unpool.*|_batch_norm_with_update"
+        "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|(nan)?median.*|(rnn_.*|gru|lstm)[.].*"
+        "|(scatter|index).*reduce.*|max_unpool.*|_batch_norm_with_update|_convert_indices.*"
         r"|index_fill_\..*|index_copy_?|scatter_?\.(src|value)"
     )
     return [x for x in batch if not (is_contraction(x.entry) or re.fullmatch(cpu_only, x.entry))]

@@ -188,7 +188,9 @@ class LoopEmitter {
   }
 
   bool is_blocked(ExprId id) const {
-    return schedule_.blocked_sums && kernel_[id].fn == Fn::Add && kernel_[id].dtype == DType::F32;
+    const ExprNode& sum = kernel_[id];
+    return schedule_.blocked_sums && sum.fn == Fn::Add && sum.dtype == DType::F32 &&
+           sum.operands.size() == 1;
   }
 
   Reg combine(Fn fn, DType dtype, Reg a, Reg b) {
@@ -215,6 +217,10 @@ class LoopEmitter {
         std::vector(copies, b_.splat(b_.constant(identity_of(node.fn, node.dtype)), lanes)),
         {},
         shares_lanes};
+    for (size_t copy = 0; copy < copies && node.operands.size() > 1 && !shares_lanes; ++copy) {
+      totals.running[copy] = lanes != 0 ? values_.vector(node.operands[1], static_cast<int>(copy))
+                                        : values_.scalar(node.operands[1]);
+    }
     if (is_blocked(id))
       totals.settled.assign(shares_lanes ? 1 : copies, b_.splat(b_.constant(0.0), lanes));
   }
@@ -267,6 +273,8 @@ class LoopEmitter {
     if (totals.shares_lanes) {
       fold_copies(node, result);
       result[0] = fold_lanes(b_, node.fn, dtype, result[0]);
+      if (node.operands.size() > 1)
+        result[0] = combine(node.fn, dtype, values_.scalar(node.operands[1]), result[0]);
     }
     if (is_blocked(id)) {
       for (Reg& total : result) total = emit_function(b_, Fn::Cast, dtype, node.dtype, {&total, 1});
