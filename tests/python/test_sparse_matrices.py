@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
@@ -203,6 +204,22 @@ def test_under_jit(route, layout):
     assert not ran & {"mm", "mv", "addmm", "_sparse_addmm", "index_add", "relu"}
     if route == "scripted":
         assert_close(jitted(b.to_dense(), x), model(b, x))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="its fake sparse tensors have fixed sizes")
+@pytest.mark.parametrize("is_training", [False, True])
+def test_coo_matrices_of_any_size_share_a_trace(is_training):
+    def f(a, x):
+        return (S.softmax(a * (x[:3].T @ x[:3]).sum(), 1) @ x).relu() + (a * (x @ x.T)).t() @ x
+
+    compiled, before = spotweld.compile(f, fullgraph=True), counters["stats"]["unique_graphs"]
+    for size in range(10, 22):
+        a, x = matrix(size, size), torch.randn(size, 4).double()
+        with torch.set_grad_enabled(is_training):
+            assert_close(compiled(a, x), f(a, x))
+    assert counters["stats"]["unique_graphs"] <= before + 2
+    with pytest.raises(RuntimeError), torch.set_grad_enabled(is_training):
+        compiled(matrix(21, 20), x)
 
 
 @pytest.mark.parametrize("is_training", [False, True])

@@ -17,9 +17,9 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from spotweld._dynamo.sparse import is_sparse
 from spotweld._dynamo.survey import name_of
 from spotweld._torch.examples import example_of
+from spotweld._torch.sparse_matrix import is_sparse
 
 _MARKS = "_dynamo_weak_dynamic_indices"
 _IS_SEQUENCE = re.compile("key|value|cache|past|kv", re.IGNORECASE)
@@ -34,6 +34,10 @@ _raise_limit = torch._dynamo.config._make_closure_patcher(recompile_limit=32)
 
 class _OnesDiffer(TensorifyScalarRestartAnalysis):
     """Dynamo lets only this kind of restart come from a backend."""
+
+
+def _are_ones_alike() -> bool:
+    return _is_on.get() and shape_config.backed_size_oblivious
 
 
 def turn_on() -> Callable[[], None]:
@@ -58,9 +62,12 @@ def install() -> None:
         tensor: Any, tx: Any, source: Any, is_static: bool, *args: Any, **kwargs: Any
     ) -> Any:
         is_marked = any(name.startswith("_dynamo_") for name in vars(tensor))
-        if _is_on.get() and shape_config.backed_size_oblivious and 0 in tensor.shape:
+        if _are_ones_alike() and 0 in tensor.shape:
             raise _OnesDiffer
-        is_static = is_static or is_sparse(tensor)  # A fake one cannot have symbolic sizes.
+        if is_sparse(tensor):
+            # A fake one with compressed indices has no symbolic sizes. Dynamo asks any for strides.
+            is_static = is_static or not tensor.is_sparse or type(tensor) is not torch.Tensor
+            tensor = torch.empty_strided(tensor.shape, [0] * tensor.dim(), device="meta")
         if not _is_on.get() or is_static or is_marked or type(tensor) is not torch.Tensor:
             return choose_symbols(tensor, tx, source, is_static, *args, **kwargs)
         name = source.name() if callable(source.name) else source.name
@@ -77,7 +84,7 @@ def install() -> None:
         return context
 
     def trace(*args: Any, **kwargs: Any) -> Any:
-        if not (_is_on.get() and shape_config.backed_size_oblivious):
+        if not _are_ones_alike():
             return trace_frame(*args, **kwargs)
         try:
             traced: Any = trace_frame(*args, **kwargs)
@@ -109,7 +116,7 @@ def _likely_to_change(tensor: torch.Tensor, is_cache: bool) -> set[int]:
 
 def require_sound(graph: fx.Graph) -> None:
     """Has Dynamo trace again with sizes of 1 apart, if the graph squeezes a symbolic size."""
-    if _is_on.get() and shape_config.backed_size_oblivious and any(map(_may_squeeze, graph.nodes)):
+    if _are_ones_alike() and any(map(_may_squeeze, graph.nodes)):
         raise _OnesDiffer
 
 
