@@ -48,9 +48,8 @@ def main():
     torch.set_num_threads(2)
     for mode in "inference", "training":
         ratios = [ratio_for(sizes, mode == "training") for sizes in SIZES]
-        print(
-            f"{mode}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"{mode}: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -178,7 +178,7 @@ def test_results_are_finite_wherever_eagers_are(dtype):
 @pytest.mark.also_emulated
 def test_rotary_embeddings_are_one_kernel():
     def rotate(x, turns):
-        pairs = torch.view_as_complex(F.rms_norm(x, (64,)).unflatten(-1, (-1, 2)))
+        pairs = torch.view_as_complex(torch.unflatten(F.rms_norm(x, (64,)), -1, (-1, 2)))
         return torch.view_as_real(pairs * turns).flatten(-2)
 
     assert_matches_eager(rotate, randn(2, 5, 3, 64), randn(5, 1, 32, dtype=C64), kernels=1)

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 import spotweld
 from harness.agreement import counting
+from harness.older_torch import skip_if_older
 
 
 def chain(y):
@@ -42,7 +43,8 @@ def plain_compile(function):
 
 @pytest.mark.parametrize(
     ("program", "way_in"),
-    [(x, spotweld.compile) for x in (masked, by_positions, selected, distinct)]
+    [(x, spotweld.compile) for x in (masked, by_positions, selected)]
+    + [pytest.param(distinct, spotweld.compile, marks=skip_if_older("a fake torch.unique"))]
     + [(masked, plain_compile)],
 )
 def test_kernels_run_at_any_count_and_new_counts_reuse_their_code(program, way_in):

@@ -11,6 +11,7 @@ import spotweld
 from harness.agreement import counting
 from harness.contractions import aten_kernels
 from harness.gradients import derivatives, leaf
+from harness.older_torch import IS_OLDER, skip_if_older
 from harness.scripting import script
 from spotweld._torch.sparse_matrix import parts_of
 
@@ -70,6 +71,11 @@ WITHOUT_GRADIENT = {
 }
 
 
+def require_fakes(layout):
+    if IS_OLDER and layout != COO:
+        pytest.skip("an older PyTorch cannot make a fake compressed tensor, so the graph breaks")
+
+
 def densely(results):
     return [x.to_dense() for x in (results if isinstance(results, tuple) else [results])]
 
@@ -79,6 +85,10 @@ def densely(results):
     [(name, x) for name, (layouts, _) in (SPELLINGS | WITHOUT_GRADIENT).items() for x in layouts],
 )
 def test_every_spelling(name, layout):
+    if name in ("transposed", "sampled_addmm", "masked", "sums"):
+        require_fakes(layout)
+    if name == "attribute" and IS_OLDER:
+        pytest.skip("an older Dynamo reads the attribute as it is, so the graph breaks")
     f, has_gradient = (SPELLINGS | WITHOUT_GRADIENT)[name][1], name in SPELLINGS
     compiled = spotweld.compile(f, fullgraph=True, options={"strict": name != "escaping"})
     args = [x.requires_grad_(has_gradient) for x in (leaf(9, 5), leaf(5, 12))]
@@ -116,6 +126,7 @@ def test_a_learned_matrix_has_eagers_gradients(layout):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_matrix_made_inside_has_gradients_by_its_values(layout):
+    require_fakes(layout)
     a = matrix(12, 9, layout, 40)
     rows, columns = a._indices() if layout == COO else parts_of(a)[:2]
     make = torch.sparse_csr_tensor if layout == CSR else torch.sparse_csc_tensor
@@ -206,7 +217,7 @@ def test_under_jit(route, layout):
         assert_close(jitted(b.to_dense(), x), model(b, x))
 
 
-@pytest.mark.skipif(torch.__version__ < "2.16", reason="its fake sparse tensors have fixed sizes")
+@skip_if_older("fake sparse tensors with symbolic sizes")
 @pytest.mark.parametrize("is_training", [False, True])
 def test_coo_matrices_of_any_size_share_a_trace(is_training):
     def f(a, x):

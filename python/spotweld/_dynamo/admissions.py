@@ -12,7 +12,13 @@ import torch
 from torch._dynamo import utils
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
-from torch._dynamo.variables import TorchInGraphFunctionVariable, builder, functions, tensor
+from torch._dynamo.variables import (
+    TorchInGraphFunctionVariable,
+    builder,
+    builtin,
+    functions,
+    tensor,
+)
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -58,6 +64,8 @@ def install() -> None:
         result: object
         if name in sparse_examples.CONSTRUCTORS or any(map(is_sparse, tree_leaves((args, kwargs)))):
             result = sparse_examples.example_for(name, args, kwargs)
+        elif name == "_pad_packed_sequence":  # Its sizes depend on data, and its fake may raise.
+            result = None
         elif name in recurrences.NAMES:
             result = recurrences.example_for(args)
         else:
@@ -66,12 +74,11 @@ def install() -> None:
                 return result
             result = None
         if result is None:
-            leave(
-                f"PyTorch runs this call of {name_of(node)}, on sparse tensors or a recurrent layer"
-            )
+            leave(f"PyTorch runs this call of {name_of(node)}, on sparse tensors or sequences")
         return result
 
-    builder.unimplemented = tensor.unimplemented = refuse  # type: ignore[attr-defined, assignment]
+    for module in builder, builtin, tensor:
+        vars(module)["unimplemented"] = refuse
     builder.VariableBuilder.wrap_tensor = wrap  # type: ignore[method-assign]
     utils.run_node = run  # type: ignore[assignment]
     method: Any = functions.UserMethodVariable
@@ -98,7 +105,8 @@ def _checking_states(inline: Callable[..., Any]) -> Callable[..., Any]:
     def call_function(self: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
         is_check = is_on.get() and getattr(self, "fn", None) is torch.nn.RNNBase.check_hidden_size
         if is_check and not kwargs and _is_read_from_data(args[1].unpack_var_sequence(tracer)[1]):
-            return functions.UserFunctionVariable(_check_state).call_function(tracer, args[:2], {})
+            check: Any = _check_state
+            return functions.UserFunctionVariable(check).call_function(tracer, args[:2], {})
         return inline(self, tracer, args, kwargs)
 
     return call_function

@@ -34,7 +34,7 @@ def take_apart(module: fx.GraphModule) -> tuple[fx.GraphModule, Parts]:
     for node in walk(graph, symbols):
         result = example_of(node)
         is_used = node.op == "call_function" and not whole.isdisjoint(node.all_input_nodes)
-        if is_used and is_dense(result) and not result.requires_grad:
+        if is_used and callable(node.target) and is_dense(result) and not result.requires_grad:
             Inliner(node, nodes, symbols).run(node.target)
     return fx.GraphModule(module, graph), parts
 

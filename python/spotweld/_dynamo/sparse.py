@@ -76,9 +76,9 @@ class _Rewriter:
         known = self._known.get(source) or self._take_apart(source, node)
         if known is None or (name in sparse_ops.WITH_DENSE_GRADIENT and known.is_learned):
             return
-        args, kwargs = fx.map_arg(
-            (node.args, node.kwargs), lambda x: known.value if x is source else example_of(x)
-        )
+        operands: dict[fx.Node, Any] = {x: example_of(x) for x in node.all_input_nodes}
+        operands[source] = known.value
+        args, kwargs = fx.map_arg((node.args, node.kwargs), operands.__getitem__)
         inliner = Inliner(node, self._nodes, self._symbols)
         result = inliner.trace(lambda: sparse_ops.OPS[name](*args, **kwargs))
         self._keep(inliner)
@@ -86,7 +86,7 @@ class _Rewriter:
             node.replace_all_uses_with(self._nodes[id(result)])
             self._graph.erase_node(node)
         elif result is not None:
-            is_new = isinstance(result, Totals) or result.values is not known.value.values
+            is_new = isinstance(result, Totals) or result.values is not operands[source].values
             self._known[node] = known._replace(value=result, is_given=known.is_given and not is_new)
             if is_new and isinstance(result, Matrix):
                 node.op, node.target, node.kwargs = "call_function", with_values, {}

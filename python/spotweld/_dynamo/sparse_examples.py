@@ -40,6 +40,15 @@ def example_for(name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]
         or not all(x.is_cpu and (is_dense(x) or is_sparse(x)) for x in tensors)
     ):
         return None
+    try:
+        return _run(name, args, kwargs, tensors)
+    except (Declined, TypeError, AttributeError, RuntimeError):
+        return None
+
+
+def _run(
+    name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: list[Tensor]
+) -> Tensor | None:
     if name in CONSTRUCTORS:
         made = construction(name, args, kwargs)
         return _fake(*made[1:], made[0][-1]) if made else None
@@ -58,10 +67,7 @@ def example_for(name: str | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     rows, columns, values = fake_parts(whole)
     matrix = Matrix(rows, columns, values, tuple(whole.shape), whole.layout)  # type: ignore[arg-type]
     args, kwargs = tree_map(lambda x: matrix if x is whole else x, (args, dict(kwargs)))
-    try:
-        result = sparse_ops.OPS[name](*args, **kwargs)
-    except (Declined, TypeError, AttributeError, RuntimeError):
-        return None
+    result = sparse_ops.OPS[name](*args, **kwargs)
     if isinstance(result, Totals):
         example = _fake(result.dense.shape, result.layout, result.dense)
         vars(example)["_holds_totals"] = True
@@ -113,5 +119,5 @@ def _fake(shape: Sequence[int], layout: torch.layout, source: Tensor) -> Tensor:
         return torch.ops.aten._sparse_coo_tensor_unsafe(none.view(len(shape), 0), values, shape)  # type: ignore[no-any-return]
     pointers = none.new_zeros(shape[layout == torch.sparse_csc] + 1)
     return torch.sparse_compressed_tensor(
-        pointers, none, values, shape, layout=layout, check_invariants=False
+        pointers, none, values, tuple(shape), layout=layout, check_invariants=False
     )

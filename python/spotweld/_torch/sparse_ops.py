@@ -107,7 +107,8 @@ def _scaled_sum(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     _require(torch.broadcast_shapes(base.shape, product.shape) == product.shape)
     if beta == 0:
         base = base.where(torch.zeros_like(base, dtype=torch.bool), 0)
-    return product * alpha + base * beta
+    total: Tensor = product * alpha + base * beta
+    return total
 
 
 def addmm(base: Tensor, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
@@ -129,13 +130,14 @@ def _at_entries(a: Matrix, x: Tensor) -> Tensor:
     return (x if x.shape == a.shape else x.expand(a.shape))[rows, columns]
 
 
-def mul(a: Any, x: Any) -> Matrix:
-    a, x = (a, x) if isinstance(a, Matrix) else (x, a)
+def mul(left: Any, right: Any) -> Matrix:
+    a: Matrix
+    a, x = (left, right) if isinstance(left, Matrix) else (right, left)
     if _is_number(x) or (isinstance(x, Tensor) and x.dim() == 0):
-        return a.holding(a.values * x)  # type: ignore[no-any-return]
+        return a.holding(a.values * x)
     _require(isinstance(x, Tensor) and (a.layout == COO or (a.layout, x.shape) == (CSR, a.shape)))
     _require(x.dim() <= 2 and torch.broadcast_shapes(x.shape, a.shape) == a.shape)
-    return a.holding(a.values * _at_entries(a, x))  # type: ignore[no-any-return]
+    return a.holding(a.values * _at_entries(a, x))
 
 
 def div(a: Matrix, x: Any) -> Matrix:

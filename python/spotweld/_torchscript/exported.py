@@ -134,7 +134,8 @@ class _Reader:
             return self._builder.add(schema.name, operands, schema=str(schema), location=place)[0]
 
         at = sparse_products.position_of_matrix(str(schema), len(operands))
-        if at is not None and is_sparse(given[schema.arguments[at].name].meta.get("val")):
+        first = None if at is None else given[schema.arguments[at].name]
+        if isinstance(first, fx.Node) and is_sparse(first.meta.get("val")):
             return sparse_products.add(self._builder, str(schema), operands, plain)
         return plain()
 
