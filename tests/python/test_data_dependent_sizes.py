@@ -74,3 +74,9 @@ def test_gradients_at_any_count():
             got = torch.autograd.grad(ours(x), x)
         assert_close(got, torch.autograd.grad(selected(x), x))
         assert grown["launched"] > 1 and not grown["fallbacks"]
+
+
+@pytest.mark.filterwarnings("ignore:Spotweld cannot")
+def test_indexing_by_two_tensors_with_no_dimensions():
+    x, index = torch.randn(3, 4), torch.tensor([2, 1])
+    assert spotweld.compile(lambda x, i: x[i[0], i[1]] * 2)(x, index) == x[2, 1] * 2

@@ -63,7 +63,8 @@ PROGRAMS = {
     "amax": reduced("amax", False),
     "amin": reduced("amin", True),
     "in place": lambda x, i, j: x.cos().index_add_(0, i, x[j] - x[i], alpha=0.5),
-    "by columns": lambda x, i, j: x.t().index_add(1, i, x.t()[:, j]),
+    "by columns": lambda x, i, j: x.t().index_add(1, i, x[j].t()),
+    "from columns": lambda x, i, j: summed(x.view(18, NODES).t(), i, j),
     "in a batch": lambda x, i, j: (y := x.view(NODES, 3, 6).transpose(0, 1)).index_add(
         1, i, y[:, j]
     ),
@@ -113,3 +114,9 @@ def test_a_bad_index_is_named(bad):
     i[777] = bad
     with pytest.raises((RuntimeError, IndexError), match=f"index {bad} is out of range"):
         spotweld.compile(summed)(torch.randn(NODES, 32), i, j)
+
+
+def test_entries_along_the_last_dimension_are_not_sorted():
+    args = torch.randn(32, NODES), skewed(EDGES), torch.randn(32, EDGES)
+    kernels = spotweld.explain(lambda x, i, y: x.index_add(1, i, y), *args).kernels
+    assert "scatter" in [kernel.schedule for kernel in kernels]

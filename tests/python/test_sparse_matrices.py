@@ -324,3 +324,85 @@ def test_explain_takes_a_sparse_buffer():
     model = Propagate()
     model.register_buffer("a", matrix(9, 9))
     assert "scatter" in [x.schedule for x in spotweld.explain(model, leaf(9, 4)).kernels]
+
+
+def made(values):
+    return torch.sparse_coo_tensor(PLACES, values, (3, 3))
+
+
+def made_without_gradients(a, values, x):
+    with torch.no_grad():
+        b = made(values)
+    return b @ x
+
+
+def transposed_without_gradients(a, values, x):
+    b = made(values) * 2
+    with torch.no_grad():
+        c = b.coalesce()
+    return S.mm(c, x) + S.mm(b, x)
+
+
+def made_a_leaf(a, values, x):
+    b = made(values.detach()).requires_grad_()
+    return S.mm(b, x), b
+
+
+def returned_too(a, values, x):
+    b = made(values) * x
+    return S.mm(b, x) + b @ x, b
+
+
+def written_by_a_flag(a, values, x):
+    values = values.detach() - 0.5
+    b = made(values)
+    before = S.softmax(b, 1) @ x
+    torch.nn.functional.relu(values, inplace=True)
+    return before + b @ x
+
+
+def written_with_a_history(a, values, x):
+    values = values + 1
+    b = made(values)
+    values.mul_(2)
+    return b @ x
+
+
+def differentiated_inside(a, values, x):
+    return torch.autograd.grad((a.detach() @ x).sin().sum(), x, create_graph=True)[0]
+
+
+PLACES = torch.tensor([[0, 0, 1, 2], [0, 2, 1, 0]])
+
+
+@pytest.mark.filterwarnings("ignore:Spotweld cannot")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, values, x: (a * 2) @ x,
+        lambda a, values, x: (-a).sum() + S.mm(a * 3, x),
+        made_without_gradients,
+        transposed_without_gradients,
+        made_a_leaf,
+        returned_too,
+        written_by_a_flag,
+        written_with_a_history,
+        differentiated_inside,
+    ],
+)
+def test_autograd_sees_what_it_does_in_eager(f):
+    args = made(torch.rand(4).double()).coalesce().requires_grad_(), leaf(4), leaf(3, 3)
+    gradients = []
+    for side in spotweld.compile(f), f:
+        y, *others = tree_leaves(side(*args))
+        found = torch.autograd.grad(y.sin().sum(), [*args, *others], allow_unused=True)
+        gradients.append([y, *(None if x is None else x.to_dense() for x in found)])
+    assert_close(*gradients)
+
+
+def test_a_term_that_loses_has_no_gradient_even_if_it_is_infinite():
+    a = torch.ones(2, 2).to_sparse_csr().requires_grad_()
+    x = torch.tensor([[-torch.inf, 1], [2, -torch.inf]], requires_grad=True)
+    y = spotweld.compile(lambda a, x: S.mm(a, x, "amax"), fullgraph=True)(a, x)
+    by_a, by_x = torch.autograd.grad(y.sum(), (a, x))
+    assert (by_a.values().tolist(), by_x.tolist()) == ([1, 2, 1, 2], [[0, 2], [2, 0]])

@@ -66,6 +66,8 @@ def install() -> None:
             result = sparse_examples.example_for(name, args, kwargs)
         elif name == "_pad_packed_sequence":  # Its sizes depend on data, and its fake may raise.
             result = None
+        elif name == "getitem" and _picks_by_several_numbers(args[1]):
+            leave("Dynamo cannot index by several tensors that have no dimensions")
         elif name in recurrences.NAMES:
             result = recurrences.example_for(args)
         else:
@@ -120,3 +122,8 @@ def _check_state(state: torch.Tensor, expected: tuple[int, int, int]) -> None:
     torch._check(state.dim() == 3)
     for dim in range(3):
         torch._check(state.size(dim) == expected[dim])
+
+
+def _picks_by_several_numbers(index: object) -> bool:
+    parts = index if isinstance(index, tuple) else ()
+    return sum(isinstance(x, torch.Tensor) and x.dim() == 0 for x in parts) > 1

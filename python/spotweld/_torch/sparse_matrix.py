@@ -64,13 +64,14 @@ def parts_of(matrix: Tensor, coalesces: bool = False) -> tuple[Tensor, Tensor, T
     return rows, columns, matrix.values() if is_tracked else matrix._values(), matrix
 
 
-def with_values(pattern: Tensor, values: Tensor, is_transposed: bool) -> Tensor:
+def with_values(pattern: Tensor, values: Tensor, is_transposed: bool, coalesces: bool) -> Tensor:
     if pattern.is_sparse:
         indices, is_coalesced = pattern._indices().clone(), pattern.is_coalesced()
         matrix = torch.sparse_coo_tensor(
             indices, values, pattern.shape, is_coalesced=is_coalesced, check_invariants=False
         )
-        return matrix.t().coalesce() if is_transposed else matrix
+        matrix = matrix.t() if is_transposed else matrix
+        return matrix.coalesce() if coalesces else matrix
     pointers, others = (x.clone() for x in parts_of(pattern.detach())[:2])
     matrix = torch.sparse_compressed_tensor(
         pointers, others, values, pattern.shape, layout=pattern.layout, check_invariants=False

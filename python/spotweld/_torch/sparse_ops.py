@@ -97,7 +97,9 @@ def sparse_mm(a: Any, b: Any, reduce: str | None = None) -> Tensor:
     is_extreme = (terms == extremes.index_select(0, a.rows)) | terms.isnan()
     numbers = torch.ones_like(a.rows, dtype=torch.long).cumsum(0).unsqueeze(1)
     first = _row_extremes(a, numbers.where(is_extreme, torch.iinfo(torch.long).max), "amin")
-    return _row_sums(a, terms.where(numbers == first.index_select(0, a.rows), 0))
+    wins = numbers == first.index_select(0, a.rows)
+    factors = b.index_select(0, a.columns).where(wins, 0), a.values.unsqueeze(1).where(wins, 0)
+    return _row_sums(a, factors[0] * factors[1])
 
 
 def _scaled_sum(base: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:

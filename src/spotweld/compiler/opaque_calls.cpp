@@ -165,7 +165,8 @@ std::optional<Graph> insert_opaque_calls(const Graph& graph, std::span<const Off
   std::optional<Graph> current;
   if (!taken.empty()) current = replace_calls(graph, taken, provided);
   if (target.device() == kCpu && target.runs_here()) {
-    if (auto reduced = reduce_by_segments(current ? *current : graph)) current = std::move(reduced);
+    if (auto reduced = reduce_by_segments(current ? *current : graph, target.limits()))
+      current = std::move(reduced);
   }
   bool has_routines = false;
   for (NodeId id = 0; id < graph.size(); ++id) has_routines |= graph[id].is_routine();

@@ -229,9 +229,26 @@ void Partitioner::compute(UseRef use) {
   if (needs_rows && group.can_have_rows(axes)) group.set_rows(axes);
   const bool is_broadcast = group.uses[use.use].is_broadcast && !graph_[id].reduces();
   request_operands(graph_, group, use.use, [&](NodeId operand, Position position) {
+    if (rereads_strided_rows(id) && operand == graph_[id].operands[0])
+      return load_factor(operand, {use.group, std::move(position)}, 1, true);
     const bool grows = graph_[operand].count() < graph_[id].count();
     return request(use.group, operand, std::move(position), is_broadcast || grows);
   });
+}
+
+/// Whether a Gather reads each row of a matrix many times, though the rows lie across memory.
+bool Partitioner::rereads_strided_rows(NodeId id) const {
+  constexpr int64_t kLeastWidth = 8;
+  constexpr int64_t kLeastReads = 4;
+  const Node& node = graph_[id];
+  if (!node.is<prim::Gather>() || node.rank() != 2 || limits_.tile_vector_bytes == 0) return false;
+  const Node& source = graph_[node.operands[0]];
+  return source.rank() == 2 && node.sizes[1] >= kLeastWidth &&
+         node.count() >= kLeastReads * source.count() &&
+         traits_[node.operands[0]].strides[0] == 1 && traits_[node.operands[0]].strides[1] > 1 &&
+         !is_affine(graph_, node.operands[1]) &&
+         varying_dims(graph_[node.operands[1]]) == dim_set(0) &&
+         is_affine(graph_, node.operands[2]);
 }
 
 void Partitioner::load(UseRef use, const Placement& placement) {

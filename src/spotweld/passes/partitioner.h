@@ -82,6 +82,7 @@ class Partitioner {
   void load_in_users(Demand& demand);
   void compute_in_users(NodeId id);
   void compute(UseRef use);
+  bool rereads_strided_rows(NodeId id) const;
   void load(UseRef use, const Placement& placement);
   UseId request(GroupId in, NodeId id, Position position, bool is_broadcast);
   AxisSet axes_of(UseRef use) const;

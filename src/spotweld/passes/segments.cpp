@@ -1,12 +1,14 @@
 #include "spotweld/passes/segments.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "spotweld/ir/builder.h"
 #include "spotweld/kernel/index.h"
 #include "spotweld/passes/operand_positions.h"
 #include "spotweld/passes/simplify.h"
+#include "spotweld/passes/traits.h"
 
 namespace spotweld {
 namespace {
@@ -51,6 +53,17 @@ std::optional<RowScatter> as_row_scatter(const Graph& graph, const Node& node) {
   return RowScatter{*looked_up, (dim_set(sizes.size()) - 1) & ~walked, walks};
 }
 
+/// Whether the values of an entry lie together. Otherwise reading entries out of order is slow.
+bool has_compact_entries(const RowScatter& how, const Dims& sizes, const Dims& strides) {
+  int64_t within = std::numeric_limits<int64_t>::max();
+  int64_t between = within;
+  for (size_t k = 0; k < sizes.size(); ++k) {
+    int64_t& nearest = contains(how.entry_dims, k) ? between : within;
+    if (sizes[k] > 1 && strides[k] != 0) nearest = std::min(nearest, std::abs(strides[k]));
+  }
+  return within <= between || within == std::numeric_limits<int64_t>::max();
+}
+
 /// Whether a condition only says that the numbers of segments lie where they always do.
 bool always_holds(const Graph& graph, const Node& condition) {
   const auto* map = condition.as<prim::Map>();
@@ -76,7 +89,8 @@ struct Segments {
   Value order;  ///< Undefined if they are in order.
 };
 
-std::optional<Segments> find_segments(Value keys, int64_t rows, const Node& scatter) {
+std::optional<Segments> find_segments(Value keys, int64_t rows, const Node& scatter,
+                                      bool may_sort) {
   Graph& graph = keys.graph();
   if (const Node& ids = keys.node();
       ids.is<prim::SegmentIds>() && graph[ids.operands[0]].count() == rows + 1) {
@@ -84,7 +98,8 @@ std::optional<Segments> find_segments(Value keys, int64_t rows, const Node& scat
   }
   const int64_t entries = keys.count();
   const int64_t channels = scatter.count() / rows;
-  if (entries < 2 * rows || channels < kLeastChannels || entries * channels < kLeastAdditions)
+  if (!may_sort || entries < 2 * rows || channels < kLeastChannels ||
+      entries * channels < kLeastAdditions)
     return std::nullopt;
   const Value sorted =
       graph.add({prim::CountingSort{}, DType::I64, {entries + rows + 1}, {keys.id()}});
@@ -112,14 +127,14 @@ class SegmentWriter {
   }
 
   /// `base` is what a Scatter is added to, if anything.
-  std::optional<Value> run(Value base) const {
+  std::optional<Value> run(Value base, bool may_sort) const {
     const Value values = by_entry(node_.operands[0]);
     const auto* update = node_.as<prim::Update>();
     const bool assigns = update != nullptr && !update->combine;
     const auto* constant = graph_[node_.operands[0]].as<prim::Constant>();
     const std::optional<Scalar> same = constant ? std::optional(constant->value) : std::nullopt;
     if (values.size(0) < 2 || (assigns && !same)) return std::nullopt;
-    const std::optional<Segments> segments = find_segments(keys(), sizes_[0], node_);
+    const std::optional<Segments> segments = find_segments(keys(), sizes_[0], node_, may_sort);
     if (!segments) return std::nullopt;
 
     if (update != nullptr) base = {graph_, node_.operands.back()};
@@ -206,7 +221,7 @@ class SegmentWriter {
 
 }  // namespace
 
-std::optional<Graph> reduce_by_segments(const Graph& graph) {
+std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits) {
   bool has_ids = false;
   bool is_large = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -226,6 +241,7 @@ std::optional<Graph> reduce_by_segments(const Graph& graph) {
   });
   // A sum starts from what it is added to, so that it is rounded as eager's is.
   const Table<int> users = count_users(unchecked);
+  const Table<Traits> traits = find_traits(unchecked, limits, Nesting::Free);
   std::map<NodeId, Node> copies;
   const Graph reduced = replace_nodes(unchecked, [&](Graph& into, NodeId id, Node node) {
     if (scatters(node)) copies.emplace(id, node);
@@ -234,8 +250,11 @@ std::optional<Graph> reduce_by_segments(const Graph& graph) {
     const bool extends = term != id && unchecked[term].is<prim::Scatter>() && users[term] == 1;
     const Node& scatter = extends ? copies.at(term) : node;
     const auto how = scatters(scatter) ? as_row_scatter(into, scatter) : std::nullopt;
+    const NodeId values = how ? unchecked[extends ? term : id].operands[0] : id;
+    const bool may_sort =
+        how && has_compact_entries(*how, unchecked[values].sizes, traits[values].strides);
     const Value base = extends ? Value(into, node.operands[0]) : Value();
-    const auto result = how ? SegmentWriter(into, scatter, *how).run(base) : std::nullopt;
+    const auto result = how ? SegmentWriter(into, scatter, *how).run(base, may_sort) : std::nullopt;
     has_changed |= result.has_value();
     return result ? *result : into.add(std::move(node));
   });

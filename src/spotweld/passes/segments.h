@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "spotweld/ir/graph.h"
+#include "spotweld/kernel/target.h"
 
 namespace spotweld {
 
@@ -12,6 +13,6 @@ namespace spotweld {
 ///   scatter(v, keys)            ->  order, p = counting_sort(keys);  segment_reduce(v[order], p)
 ///
 /// Gives nothing if the graph has no such scatter.
-std::optional<Graph> reduce_by_segments(const Graph& graph);
+std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits);
 
 }  // namespace spotweld

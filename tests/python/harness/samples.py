@@ -331,7 +331,7 @@ def table_entries():
 
 def is_contraction(name):
     """Whether the op is a matrix product, a convolution or attention."""
-    products = "matmul|v?dot|(bi)?linear|(add|b|badd)?b?m[mv]|_euclidean_dist"
+    products = "matmul|v?dot|(bi)?linear|(add|b|badd)?b?m[mv]|_euclidean_dist|_int_mm"
     pattern = f"{products}|_?conv.*|.*attention|_transformer_.*"
     return bool(re.fullmatch(pattern, name.partition(".")[0]))
 

@@ -64,11 +64,17 @@ def is_differentiable(case):
         return bool(tracked(program(writable(arguments))))
 
 
+def is_packed(case):
+    return re.search("rnn_|gru|lstm", case.label) and case.args[0].dim() == 2
+
+
 def traceable(dtype):
     """Dynamo refuses these spellings. One has a keyword of Python in it."""
     refused = "random_.from", "x.random_", "torch._safe_softmax"
     # PyTorch runs a quantile in any program that has gradients, as a batch does.
-    return [x for x in cases(dtype) if x.label not in refused and "quantile" not in x.label]
+    found = [x for x in cases(dtype) if x.label not in refused and "quantile" not in x.label]
+    # Only spotweld.compile captures packed sequences, and test_recurrences.py has those.
+    return [x for x in found if not is_packed(x)]
 
 
 def compile_whole(program):
@@ -89,7 +95,8 @@ def test_every_op_of_the_table_has_a_sample():
 
 @pytest.mark.parametrize("batch", batches(traceable(torch.float32), in_ci=1))
 def test_every_form_passes_the_consistency_check(batch):
-    program, arguments = program_of(batch)
+    # Eager's second derivative of _weight_norm fails gradgradcheck, which ours passes below.
+    program, arguments = program_of([x for x in batch if "_weight_norm" not in x.label])
     breaks = torch._dynamo.utils.counters["graph_break"]
     breaks.clear()
     with counting() as counts:
@@ -211,7 +218,7 @@ def gradients_after_a_write(program, arguments, position):
         try:
             found[name] = torch.autograd.grad(loss, tracked(leaves[name]), allow_unused=True)
         except RuntimeError as error:
-            assert "modified by an inplace operation" in str(error)
+            assert re.search("modified (by an )?inplace", str(error))
             found[name] = None
     return found
 

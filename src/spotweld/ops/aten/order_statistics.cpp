@@ -66,8 +66,9 @@ Results median_along(const OpCall& op) {
   if (x.count() == 0) fail(ErrorKind::Unsupported, "the input is empty");
   const DimSet dropped = op.flag(2) && op.tensor(0).rank() > 0 ? 0 : dim_set(dim);
   const Value position = position_of_median(op, x, dim);
-  return {op.result(squeeze(pick(x.value(), position, dim), dropped), x.dtype()),
-          op.result(squeeze(position, dropped), DType::I64)};
+  const Tensor indices = op.result(squeeze(position, dropped), DType::I64);
+  const Value median = pick(x.value(), reshape(indices.value(), position.sizes()), dim);
+  return {op.result(squeeze(median, dropped), x.dtype()), indices};
 }
 
 /// A vector of the fractions, in f64 but rounded to the input's dtype.

@@ -21,8 +21,9 @@ struct Ranks {
 
 /// Eager copies a stack of matrices that it cannot join as they lie, and saves the copy. So the
 /// user may overwrite such an operand before the backward pass.
-Value factor_of(const Tensor& x, Ranks ranks = {}) {
-  const bool may_be_copied = ranks.left == 0 && x.rank() > 2 && !is_contiguous(x.layout());
+Value factor_of(const Tensor& x, Ranks ranks = {}, bool is_turned = false) {
+  const bool may_be_copied =
+      ranks.left == 0 && x.rank() > 2 && (is_turned || !is_contiguous(x.layout()));
   return may_be_copied ? distinct(x.operand()) : x.operand();
 }
 
@@ -41,7 +42,8 @@ Value product_of(const Tensor& a, const Tensor& b, Ranks ranks) {
     refuse(
         fmt::format("the left has {} columns and the right has {} rows", a.sizes().back(), rows));
   const Value left = factor_of(a, ranks);
-  return matmul(left, factor_of(b, ranks));
+  // To multiply a vector by a stack, it transposes the stack and then joins it.
+  return matmul(left, factor_of(b, ranks, /*is_turned=*/a.rank() == 1));
 }
 
 Decomposition product(Ranks ranks) {

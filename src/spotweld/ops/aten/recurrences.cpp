@@ -57,8 +57,8 @@ class Packing {
  public:
   Packing(const OpCall& op, int64_t batch) : graph_(op.graph()), rows_(op.tensor(0).size(0)) {
     // The loop also computes the steps after a sequence's end.
-    constexpr int64_t kMostPadding = 8;
-    constexpr int64_t kFewSlots = 16384;
+    constexpr int64_t kMostPadding = 3;
+    constexpr int64_t kFewSlots = 4096;
     const Tensor counts = op.tensor(1);
     if (counts.rank() != 1 || counts.dtype() != DType::I64 || counts.count() == 0)
       fail(ErrorKind::Unsupported, "has the batch sizes {}", to_string(counts));

@@ -16,11 +16,13 @@ Results first_in_order(const OpCall& op, size_t dim, int64_t count, Order order)
   if (x.rank() == 0)
     return {op.result(x.value(), x.dtype()), op.result(op.graph().constant(0), DType::I64)};
   const Value found = positions_in_order(op, x, dim, count, order);
-  const Value values = found.count() == 0 ? slice(x.value(), dim, 0, count)
-                                          : gather(x.value(), positions_with(found, dim));
   const Dims strides =
       op.name() != "topk" ? copy_strides(x.layout()) : contiguous_strides(found.sizes());
-  return {op.result(values, x.dtype(), strides), op.result(found, DType::I64, strides)};
+  // As in eager, the derivative then reads the indices, and not the input that they came from.
+  const Tensor indices = op.result(found, DType::I64, strides);
+  const Value values = found.count() == 0 ? slice(x.value(), dim, 0, count)
+                                          : gather(x.value(), positions_with(indices.value(), dim));
+  return {op.result(values, x.dtype(), strides), indices};
 }
 
 /// (self, [stable,] dim, descending)

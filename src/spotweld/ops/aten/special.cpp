@@ -156,7 +156,8 @@ Value inverse_error(Value y, Value q, Value log_q) {
 
 Value erfinv(Value x) {
   const Value y = copysign(inverse_error(abs(x), 1 - abs(x), log1p(-abs(x))), x);
-  return with_derivative(y, x, [](Value grad, Value /*x*/, Value result) {
+  return with_derivative(y, x, [](Value grad, Value in, Value /*y*/) {
+    const Value result = erfinv(in);  // Eager saves the input.
     return grad * (0.5 / inv_sqrtpi) * exp(result * result);
   });
 }

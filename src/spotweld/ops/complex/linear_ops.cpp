@@ -176,7 +176,12 @@ void add_linear_ops(ComplexTable& table) {
   table.add({"constant_pad_nd"}, by_parts({{0, 2}}));
   table.add({"where.self", "where.Scalar", "where.ScalarSelf", "where.ScalarOther"},
             by_parts({{1, 2}}));
-  table.add_with_in_place({"masked_fill.Scalar", "masked_fill.Tensor"}, by_parts({{0, 2}}));
+  table.add_with_in_place({"masked_fill.Scalar", "masked_fill.Tensor"},
+                          [fill = by_parts({{0, 2}})](const ComplexCall& op) {
+                            if (!op.is_complex(op.call().operands[0]))
+                              fail(ErrorKind::Unsupported, "fills real numbers with a complex one");
+                            return fill(op);
+                          });
   table.add_with_in_place({"neg", "negative"}, by_parts({{0}}));
   table.add_with_in_place({"add.Tensor", "add.Scalar", "sub.Tensor", "sub.Scalar"},
                           by_parts({{0, 1}}));
