@@ -90,7 +90,7 @@ def sparse_mm(a: Any, b: Any, reduce: str | None = None) -> Tensor:
     if reduce == "mean":
         counts = _row_sums(a, torch.ones_like(a.values))
         return _row_sums(a, terms) / counts.clamp_min(1).unsqueeze(1)
-    extremes = _row_extremes(a, terms.detach(), "a" + reduce[-3:])
+    extremes = _row_extremes(a, terms, "a" + reduce[-3:])
     if not terms.requires_grad:
         return extremes
     # As in eager, the first of equal extremes has all the gradient.
@@ -167,7 +167,8 @@ def softmax(a: Matrix, dim: int, is_log: bool = False) -> Matrix:
     _require(a.layout == COO)
     lines = _by_row(a, dim)
     lowest = a.values.new_full((lines.shape[0],), -math.inf)
-    tops = lowest.scatter_reduce(0, lines.rows.long(), a.values.detach(), "amax")
+    fixed = a.values.detach() if a.values.requires_grad else a.values
+    tops = lowest.scatter_reduce(0, lines.rows.long(), fixed, "amax")
     shifted = a.values - tops.index_select(0, lines.rows)
     totals = _row_sums(lines, shifted.exp()).index_select(0, lines.rows)
     return a.holding(shifted - totals.log() if is_log else shifted.exp() / totals)

@@ -71,7 +71,8 @@ bool always_holds(const Graph& graph, const Node& condition) {
   const Node& left = graph[condition.operands[0]];
   const Node& right = graph[condition.operands[1]];
   if (map->fn == Fn::And) return always_holds(graph, left) && always_holds(graph, right);
-  const auto range_of = [&](const Node& x) -> std::optional<Range> {
+  const auto range_of = [&](const Node& seen) -> std::optional<Range> {
+    const Node& x = seen.is<prim::View>() ? graph[seen.operands[0]] : seen;
     if (x.is<prim::SegmentIds>()) return Range{0, graph[x.operands[0]].count() - 2};
     if (!x.is<prim::Constant>() || x.dtype != DType::I64) return std::nullopt;
     const int64_t value = x.as<prim::Constant>()->value.as_int();
@@ -231,7 +232,7 @@ std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits
   if (!has_ids && !is_large) return std::nullopt;
 
   bool has_changed = false;
-  const Graph unchecked = rewrite(simplify_nodes(graph), [&](Graph& into, Node node) {
+  const Graph passed = rewrite(simplify_nodes(graph), [&](Graph& into, Node node) {
     // Pointers that go back and forth would have each row visit every entry.
     if (node.is<prim::SegmentIds>())
       node.operands[0] = scan({Fn::Max, 0}, {into, node.operands[0]}).id();
@@ -239,6 +240,7 @@ std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits
     has_changed |= passes;
     return passes ? Value(into, node.operands[0]) : into.add(std::move(node));
   });
+  const Graph unchecked = simplify_nodes(passed);
   // A sum starts from what it is added to, so that it is rounded as eager's is.
   const Table<int> users = count_users(unchecked);
   const Table<Traits> traits = find_traits(unchecked, limits, Nesting::Free);

@@ -175,7 +175,8 @@ class Recurrence {
       std::vector<Value> outputs;
       for (int64_t direction = 0; direction < directions_; ++direction) {
         const Loop loop = step_.loop(direction == 1);
-        const Value states = loop(operands_of(layer * directions_ + direction, x));
+        // The derivative reads the states, and the user may overwrite the output.
+        const Value states = distinct(loop(operands_of(layer * directions_ + direction, x)));
         outputs.push_back(columns(states, 0, hidden_width_));
         lasts.push_back(loop.last_of(states));
       }
@@ -216,8 +217,9 @@ class Recurrence {
     if (packing_) operands.push_back(cast(packing_->is_running(), x.dtype()));
     operands.push_back(permute(weight(1, {gates, hidden_width_}), {1, 0}));
     if (step_.has_biases) {
-      operands[1] = operands[1] + weight(2, {gates});
-      operands.push_back(weight(3, {gates}));
+      // Eager saves no bias, so the user may overwrite one before the backward pass.
+      operands[1] = operands[1] + distinct(weight(2, {gates}));
+      operands.push_back(distinct(weight(3, {gates})));
     }
     if (step_.projects)
       operands.push_back(permute(weight(weights_each_ - 1, {hidden_width_, width_}), {1, 0}));
