@@ -75,6 +75,7 @@ PROGRAMS = {
     "then padding": lambda x, i, j: torch.nn.functional.pad(
         summed(x, i, j), (1, 2, 3, 4)
     ).flatten(),
+    "beside small products": lambda x, i, j: summed(x[:, :1] @ x[:1] + x[0] @ x[1], i, j),
     "two hops": lambda x, i, j: summed(summed(x, i, j) / 64, j, i),
 }
 

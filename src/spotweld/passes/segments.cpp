@@ -222,7 +222,7 @@ class SegmentWriter {
 
 }  // namespace
 
-std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits) {
+std::optional<Graph> reduce_by_segments(const Graph& graph, Limits limits) {
   bool has_ids = false;
   bool is_large = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -243,6 +243,7 @@ std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits
   const Graph unchecked = simplify_nodes(passed);
   // A sum starts from what it is added to, so that it is rounded as eager's is.
   const Table<int> users = count_users(unchecked);
+  limits.tile_vector_bytes = 0;  // Nothing has yet chosen which contractions can have tiles.
   const Table<Traits> traits = find_traits(unchecked, limits, Nesting::Free);
   std::map<NodeId, Node> copies;
   const Graph reduced = replace_nodes(unchecked, [&](Graph& into, NodeId id, Node node) {

@@ -13,6 +13,6 @@ namespace spotweld {
 ///   scatter(v, keys)            ->  order, p = counting_sort(keys);  segment_reduce(v[order], p)
 ///
 /// Gives nothing if the graph has no such scatter.
-std::optional<Graph> reduce_by_segments(const Graph& graph, const Limits& limits);
+std::optional<Graph> reduce_by_segments(const Graph& graph, Limits limits);
 
 }  // namespace spotweld

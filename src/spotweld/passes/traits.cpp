@@ -86,7 +86,7 @@ Table<Traits> find_traits(const Graph& graph, const Limits& limits, Nesting nest
     if (node.is<prim::Call>()) continue;
     if (node.product() != nullptr) {
       Dims order = contiguous_strides(node.sizes);
-      order[best_tiling(graph, node, all, limits).dim] = 0;
+      if (limits.tile_vector_bytes != 0) order[best_tiling(graph, node, all, limits).dim] = 0;
       traits = {dense_strides_like(node.sizes, order), kLoadCost, Reduced::No, true};
       continue;
     }

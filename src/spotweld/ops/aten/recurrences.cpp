@@ -180,7 +180,7 @@ class Recurrence {
         outputs.push_back(columns(states, 0, hidden_width_));
         lasts.push_back(loop.last_of(states));
       }
-      x = concat(outputs, 2);
+      x = distinct(concat(outputs, 2));
     }
     std::vector results{output(x),
                         op_.result(columns(concat(lasts, 0), 0, hidden_width_), x.dtype())};
