@@ -7,7 +7,9 @@ import pytest
 
 
 def test_it_needs_nothing_of_the_checkout_or_of_llvm(installed):
-    script = "import spotweld; print(spotweld.__file__); print(open('/proc/self/maps').read())"
+    # The extension is loaded at its first use.
+    script = "import spotweld; spotweld.stats(); print(spotweld.__file__)"
+    script += "; print(open('/proc/self/maps').read())"
     location, _, mapped = installed.run("python", "-c", script).partition("\n")
     assert Path(location).is_relative_to(installed.folder)
     assert "spotweld/_core" in mapped
