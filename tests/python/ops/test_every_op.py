@@ -94,7 +94,8 @@ def test_every_op_of_the_table_has_a_sample():
 
 
 @pytest.mark.parametrize("batch", batches(traceable(torch.float32), in_ci=1))
-def test_every_form_passes_the_consistency_check(batch):
+def test_every_form_passes_the_consistency_check(chosen_target, batch):
+    batch = fit_for_gpus(batch) if chosen_target.is_gpu else batch
     # Eager's second derivative of _weight_norm fails gradgradcheck, which ours passes below.
     program, arguments = program_of([x for x in batch if "_weight_norm" not in x.label])
     breaks = torch._dynamo.utils.counters["graph_break"]
@@ -111,11 +112,14 @@ ENTRIES = [case for case in traceable(torch.float32) if case.entry]
 def fit_for_gpus(batch):
     """On a GPU, PyTorch runs the others."""
     cpu_only = (
-        "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|(nan)?median.*|(rnn_.*|gru|lstm)[.].*"
+        "cum[pm].*|logcumsumexp|(arg)?sort.*|topk|(nan)?median.*|(rnn_|gru|lstm).*"
         "|(scatter|index).*reduce.*|max_unpool.*|_batch_norm_with_update|_convert_indices.*"
         r"|index_fill_\..*|index_copy_?|scatter_?\.(src|value)"
     )
-    return [x for x in batch if not (is_contraction(x.entry) or re.fullmatch(cpu_only, x.entry))]
+    # A form that names no entry may reach one of those.
+    batch = [x for x in batch if x.entry or not re.search(cpu_only, x.label)]
+    names = ((x, x.entry or "") for x in batch)
+    return [x for x, name in names if not (is_contraction(name) or re.fullmatch(cpu_only, name))]
 
 
 def outcome_of(function, arguments):
@@ -180,7 +184,8 @@ DIFFERENTIABLE = [x for x in traceable(torch.float64) if x.entry and is_differen
 
 
 @pytest.mark.parametrize("batch", batches(DIFFERENTIABLE, in_ci=1))
-def test_derivatives_match_finite_differences(batch):
+def test_derivatives_match_finite_differences(chosen_target, batch):
+    batch = fit_for_gpus(batch) if chosen_target.is_gpu else batch
     program, arguments = program_of(batch)
     compiled = compile_whole(program)
     for name in arguments:
@@ -224,7 +229,10 @@ def gradients_after_a_write(program, arguments, position):
 
 
 @pytest.mark.parametrize("batch", batches(DIFFERENTIABLE, in_ci=1))
-def test_a_write_before_backward_raises_only_where_eager_does_and_changes_no_gradient(batch):
+def test_a_write_before_backward_raises_only_where_eager_does_and_changes_no_gradient(
+    chosen_target, batch
+):
+    batch = fit_for_gpus(batch) if chosen_target.is_gpu else batch
     program, arguments = program_of(batch)
     compiled = compile_whole(program)
     undisturbed = gradients_after_a_write(compiled, arguments, None)
