@@ -10,7 +10,6 @@ result. Only Spotweld checks the indices.
 
 import argparse
 import ctypes
-import re
 import statistics
 import warnings
 from pathlib import Path
@@ -20,7 +19,7 @@ import scipy.sparse
 import torch
 
 import spotweld
-from sparse import microseconds, timer_of
+from sparse import microseconds, resident_bytes, timer_of
 
 # The number of rows and of entries, and how strongly the entries gather in a few rows and columns.
 MATRICES = {
@@ -68,10 +67,6 @@ def products():
             ratios.append(min(times.values()) / ours)
             print(f"{name:8}{columns:4} columns  {ratios[-1]:5.2f}x best peer  {cells}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
-
-
-def resident_bytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def scaling():
